@@ -1,0 +1,1 @@
+"""Flax networks, and the converter that fills them with PyTorch weights."""

@@ -1,0 +1,1 @@
+"""The readers behind `fbp_jax.data.read`, one job a module."""

@@ -1,0 +1,81 @@
+"""Where PyTorch checkpoints keep each of our variables."""
+
+import re
+from dataclasses import dataclass
+
+_LEAVES = {"kernel": "weight", "scale": "weight", "mean": "running_mean", "var": "running_var"}
+_FUSED = "{qkv}"
+
+
+@dataclass(frozen=True)
+class Layout:
+    """One library's names for a network.
+
+    A variable's default key is its dotted module path with PyTorch's name for the leaf, such as
+    `stem.bn.running_mean`. `renames` are regular-expression substitutions applied to that in order.
+    A key holding `{qkv}` stands for three tensors to be joined: query, key and value.
+    """
+
+    renames: tuple[tuple[str, str], ...] = ()
+    ignored: tuple[str, ...] = ()  # Prefixes of tensors that a backbone has no use for.
+    bgr_kernel: str | None = None  # The key of a first kernel that expects blue first.
+
+    def keys(self, path: tuple[str, ...]) -> list[str]:
+        """The checkpoint's keys for the variable at `path`, given without its collection."""
+        key = ".".join([*path[:-1], _LEAVES.get(path[-1], path[-1])])
+        for pattern, replacement in self.renames:
+            key = re.sub(pattern, replacement, key)
+        return [key.replace(_FUSED, part) for part in ("query", "key", "value")] if _FUSED in key else [key]
+
+
+_INDICES = (r"_(\d+)(?=[._])", r".\1")
+_SPLIT_ATTENTION = (
+    (r"attn\.qkv", f"attention.attention.{_FUSED}"),
+    (r"attn\.proj", "attention.output.dense"),
+)
+_MLP = (r"\.fc(\d)", r".mlp.fc\1")
+
+RESNET_TIMM = Layout((_INDICES,), ignored=("fc.",))
+
+MOBILEVIT_TIMM = Layout((_INDICES, _MLP), ignored=("head.fc.",))
+
+MOBILEVIT_TRANSFORMERS = Layout(
+    (
+        _INDICES,
+        *_SPLIT_ATTENTION,
+        (r"^stem", "mobilevit.conv_stem"),
+        (r"^final_conv", "mobilevit.conv_1x1_exp"),
+        (r"^stages\.([01])", r"mobilevit.encoder.layer.\1.layer"),
+        (r"^stages\.(\d)\.0", r"mobilevit.encoder.layer.\1.downsampling_layer"),
+        (r"^stages\.(\d)\.1", r"mobilevit.encoder.layer.\1"),
+        (r"\.conv1_1x1\.", ".expand_1x1."),
+        (r"\.conv2_kxk\.", ".conv_3x3."),
+        (r"\.conv3_1x1\.", ".reduce_1x1."),
+        (r"\.conv_1x1\.", ".conv_1x1.convolution."),
+        (r"\.conv_proj\.", ".conv_projection."),
+        (r"\.conv_fusion\.", ".fusion."),
+        (r"\.conv\.", ".convolution."),
+        (r"\.bn\.", ".normalization."),
+        (r"\.transformer\.", ".transformer.layer."),
+        (r"\.norm1\.", ".layernorm_before."),
+        (r"\.norm2\.", ".layernorm_after."),
+        (r"\.norm\.", ".layernorm."),
+        (r"\.fc1\.", ".intermediate.dense."),
+        (r"\.fc2\.", ".output.dense."),
+    ),
+    ignored=("classifier.",),
+    bgr_kernel="mobilevit.conv_stem.convolution.weight",
+)
+
+DINOV2_TRANSFORMERS = Layout(
+    (
+        _INDICES,
+        _MLP,
+        *_SPLIT_ATTENTION,
+        (r"^projection", "embeddings.patch_embeddings.projection"),
+        (r"^(cls_token|position_embeddings)", r"embeddings.\1"),
+        (r"^layer\.", "encoder.layer."),
+        (r"(layer_scale\d)$", r"\1.lambda1"),
+    ),
+    ignored=("embeddings.mask_token",),
+)

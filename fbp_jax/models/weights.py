@@ -1,0 +1,137 @@
+"""Pretrained PyTorch weights, fetched and converted without PyTorch."""
+
+import logging
+import re
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax.traverse_util import flatten_dict, unflatten_dict
+from safetensors import SafetensorError
+from safetensors.numpy import load_file
+
+from fbp_jax import storage
+from fbp_jax.errors import FbpError, listing
+from fbp_jax.models.backbones import BACKBONES
+from fbp_jax.models.layouts import Layout
+
+log = logging.getLogger("fbp_jax")
+
+FILE_NAME = "model.safetensors"
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_FILE_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".ckpt")
+# Axis orders from a Flax kernel to PyTorch's, by rank.
+_TO_TORCH = {2: (1, 0), 4: (3, 2, 0, 1)}
+
+Shapes = dict[tuple[str, ...], tuple[int, ...]]
+
+
+def fetch_weights(backbone: str, source: str) -> Path:
+    """The safetensors file for `source`: "default", a hub name, a file, or a folder holding one."""
+    if source == "default":
+        hub_name = BACKBONES[backbone].hub_name
+        if hub_name is None:
+            raise FbpError(f"{backbone} has no pretrained weights. Use --config.prior.weights=none.")
+        return _download(hub_name)
+    path = Path(source).expanduser()
+    if not path.exists() and _HUB_NAME.fullmatch(source) and path.suffix not in _FILE_SUFFIXES:
+        return _download(source)
+    if path.is_dir():
+        path /= FILE_NAME
+    if not path.is_file():
+        raise FbpError(
+            f"There are no weights at {path}. Give a safetensors file, a folder that holds {FILE_NAME}, "
+            "a hub name such as timm/resnet18.a1_in1k, 'default' or 'none'."
+        )
+    return path
+
+
+def _download(hub_name: str) -> Path:
+    def build(folder: Path) -> None:
+        from huggingface_hub import hf_hub_download
+
+        log.info("Downloading %s", hub_name)
+        try:
+            hf_hub_download(hub_name, FILE_NAME, local_dir=folder)
+        except Exception as error:  # The hub's client passes on the errors of whichever HTTP library it uses.
+            reason = str(error.__cause__ or error).strip().partition("\n")[0]
+            ways_out = [
+                f"--config.prior.weights=PATH, if you have its {FILE_NAME}",
+                "`fbp fetch` on a machine with a network, with $FBP_CACHE_DIR on a disk that both can reach",
+                "--config.prior.weights=none, to start from random weights at a cost in accuracy",
+                "--config scut5500_cpu, whose prior is a pretrained ResNet18",
+            ]
+            raise FbpError(
+                f"Could not download the weights {hub_name} ({reason}). Ways out:\n{listing(ways_out)}"
+            ) from error
+
+    return storage.cached("weights", hub_name.replace("/", "--"), build) / FILE_NAME
+
+
+def load_weights(backbone: str, source: str) -> dict[str, Any]:
+    """Float32 variables for the full-size `backbone`. Every tensor is used or named as ignored."""
+    path = fetch_weights(backbone, source)
+    try:
+        tensors = load_file(path)
+    except (SafetensorError, OSError) as error:
+        raise FbpError(
+            f"{path} is not a readable safetensors file ({error}). If it is incomplete, delete it and fetch it "
+            "again. Convert a .bin or .pth file first, with safetensors.torch.save_file: loading one can run code."
+        ) from error
+    tensors = {key: value for key, value in tensors.items() if not key.endswith(".num_batches_tracked")}
+    shapes = variable_shapes(backbone)
+    layout = max(
+        BACKBONES[backbone].layouts,
+        key=lambda layout: len(tensors.keys() & torch_shapes(shapes, layout).keys()),
+    )
+    ignored = sorted(key for key in tensors if key.startswith(layout.ignored))
+    tensors = {key: value.astype(np.float32) for key, value in tensors.items() if key not in ignored}
+    if problems := _mismatches(tensors, torch_shapes(shapes, layout)):
+        raise FbpError(
+            f"{path} does not hold weights for {backbone}. Check that it is this model at this size:\n{problems}"
+        )
+    log.info("Loaded %s from %s%s", backbone, path, f" (ignored: {', '.join(ignored)})" if ignored else "")
+    if layout.bgr_kernel:
+        tensors[layout.bgr_kernel] = tensors[layout.bgr_kernel][:, ::-1]
+    variables = {}
+    for name, shape in shapes.items():
+        value = np.concatenate([tensors[key] for key in layout.keys(name[1:])])
+        variables[name] = np.ascontiguousarray(value.transpose(np.argsort(_torch_axes(name, shape))))
+    return unflatten_dict(variables)
+
+
+def variable_shapes(backbone: str) -> Shapes:
+    """The shape of each variable of the full-size module, by path from its collection down."""
+    module = BACKBONES[backbone].build()
+    variables = jax.eval_shape(lambda: module.init(jax.random.key(0), jnp.zeros((1, 224, 224, 3)), False))
+    return {name: value.shape for name, value in flatten_dict(variables).items()}
+
+
+def torch_shapes(shapes: Shapes, layout: Layout) -> dict[str, tuple[int, ...]]:
+    """The keys and shapes that a checkpoint in this layout must have."""
+    expected = {}
+    for name, shape in shapes.items():
+        keys = layout.keys(name[1:])
+        rows, *rest = (shape[axis] for axis in _torch_axes(name, shape))
+        expected.update(dict.fromkeys(keys, (rows // len(keys), *rest)))
+    return expected
+
+
+def _torch_axes(name: tuple[str, ...], shape: tuple[int, ...]) -> tuple[int, ...]:
+    return _TO_TORCH[len(shape)] if name[-1] == "kernel" else tuple(range(len(shape)))
+
+
+def _mismatches(tensors: dict[str, np.ndarray], expected: dict[str, tuple[int, ...]]) -> str:
+    kinds = [
+        [f"missing: {key}" for key in expected if key not in tensors],
+        [f"unused: {key}" for key in sorted(tensors) if key not in expected],
+        [
+            f"misshapen: {key} is {tensors[key].shape}, not {shape}"
+            for key, shape in expected.items()
+            if key in tensors and tensors[key].shape != shape
+        ],
+        [f"not finite: {key}" for key, value in tensors.items() if not np.isfinite(value).all()],
+    ]
+    return "\n".join(listing(lines, most=5) for lines in kinds if lines)

@@ -7,6 +7,8 @@ _SKINS = [(255, 224, 196), (246, 204, 168), (232, 184, 140), (208, 156, 112), (1
 _HAIRS = [(38, 30, 30), (74, 48, 34), (120, 74, 40), (160, 72, 38), (196, 150, 72), (130, 130, 138)]
 _INK = (44, 26, 30)
 _WHITE = (255, 255, 255)
+_ALONG = np.concatenate([np.linspace(-1, 1, 15), np.linspace(1, -1, 15)])  # there and back
+_SAG = 1 - _ALONG**2
 
 
 def draw_face(
@@ -57,7 +59,7 @@ def draw_face(
     oval(parting + 0.13, -0.32, 0.17, 0.075, hair)
     for x in (-0.135, 0.135):
         opening = 0.014 + 0.05 * eyes
-        oval(x, -0.07, 0.095, 0.07, skin * 0.84)
+        oval(x, -0.075, 0.1, 0.075, skin * 0.76)
         band(x, -0.155, 0.085, -0.04, -0.012, hair * 0.6)
         oval(x, -0.06, 0.056 + 0.024 * eyes, opening + 0.006, _INK)
         oval(x, -0.056, 0.05 + 0.024 * eyes, opening, _WHITE)
@@ -67,7 +69,8 @@ def draw_face(
             oval(x, -0.06, 0.11, 0.092, shirt * 0.6, ring=0.012)
     if glasses:
         band(0, -0.07, 0.035, -0.02, -0.004, shirt * 0.6)
-    band(0, 0.095, 0.055, 0.008, 0.035, skin * 0.68)
+    oval(0, 0.01, 0.03, 0.1, np.minimum(skin * 1.1, 255))
+    band(0, 0.095, 0.065, 0.008, 0.045, skin * 0.6)
     corners, width = 0.27 - 0.1 * smile, 0.1 + 0.09 * smile
     upper = -0.065 + 0.085 * smile
     lower = upper + 0.03 + 0.13 * smile**1.5
@@ -75,10 +78,6 @@ def draw_face(
     if smile > 0.5:
         band(0, corners + 0.008, 0.8 * width, upper, upper + 0.08 * (smile - 0.5), _WHITE)
     return canvas.reduce(2)
-
-
-_ALONG = np.concatenate([np.linspace(-1, 1, 15), np.linspace(1, -1, 15)])
-_SAG = 1 - _ALONG**2
 
 
 def _rgb(colour: np.ndarray | tuple) -> tuple[int, ...]:

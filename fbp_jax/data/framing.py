@@ -7,8 +7,15 @@ import numpy as np
 from PIL import Image
 
 from fbp_jax.data.faces import Face, find_faces
-from fbp_jax.data.photos import open_photo, with_detail
+from fbp_jax.data.photos import cut_out, open_photo, with_detail
 from fbp_jax.errors import FbpError
+
+_SAMPLE = 64
+_WIDE_SCENE = 0.33  # a face under this share of the long side
+_SHIFT_SLACK = 0.2  # of the picture's side
+_RAMP = 0.4  # from whole to fully cropped, as a share of the slack
+_SLIDE = 0.08  # how far a crop moves, as a share of its side, to avoid padding
+_SMALL_FACE = 48  # pixels
 
 
 @dataclass(frozen=True)
@@ -17,9 +24,11 @@ class Framing:
 
     faces: bool = True  # False for pictures of other things, which are never cropped
     aspect: float = 1.0  # width / height, before the resize to a square
-    face_size: float = 0.6  # as a share of the width
+    face_size: float = 0.65  # as a share of the width
     face_x: float = 0.5  # the face's centre, as shares of the width and height
     face_y: float = 0.53
+    size_slack: float = 0.1  # log ratios by which a picture may differ and still be kept whole
+    aspect_slack: float = 0.05
 
 
 @dataclass(frozen=True)
@@ -29,9 +38,9 @@ class Framed:
 
 
 def learn_framing(paths: Sequence[str]) -> Framing:
-    """The typical framing of an even sample of these images."""
+    """The typical framing of an evenly spread sample of these images, and how much it varies."""
     seen, readable = [], 0
-    for row in np.linspace(0, len(paths) - 1, min(len(paths), 64)).astype(int):
+    for row in np.linspace(0, len(paths) - 1, min(len(paths), _SAMPLE)).astype(int):
         try:
             photo = open_photo(paths[row])
         except FbpError:
@@ -39,27 +48,56 @@ def learn_framing(paths: Sequence[str]) -> Framing:
         readable += 1
         width, height = photo.size
         seen += [(width / height, f.size / width, f.x / width, f.y / height) for f in find_faces(photo)[:1]]
-    if len(seen) <= readable / 2:
+        if readable >= _SAMPLE / 4 and not seen:  # the search is slowest where there is nothing to find
+            break
+    if len(seen) <= readable / 3:
         return Framing(faces=False)
-    typical = Framing(True, *np.median(seen, axis=0).round(4).tolist())
-    return typical if typical.face_size > 0.4 else Framing()
+    aspect, size, x, y = np.median(seen, axis=0).round(4).tolist()
+    if size * min(aspect, 1) < _WIDE_SCENE:
+        return Framing()
+    # About four standard deviations, from a quantile so that a stray picture does not count.
+    slack = 3.2 * np.quantile(np.abs(np.log(np.array(seen)[:, :2] / (aspect, size))), 0.8, axis=0)
+    aspect_slack, size_slack = slack.clip((0.05, 0.2), (0.2, 0.45)).round(4).tolist()
+    return Framing(True, aspect, size, x, y, size_slack, aspect_slack)
 
 
 def frame(photo: Image.Image, size: int, framing: Framing | None) -> Framed:
-    """The network's input for an opened photo. With no `framing`, the whole of it."""
-    warning = ""
+    """The network's input for a photo from `open_photo`. With no `framing`, the whole of it."""
+    box, doubts = np.array([0, 0, *photo.size], float), []
+    faces: list[Face] = []
     if framing is not None and framing.faces:
         faces = find_faces(photo)
+        box = _crop_box(photo.size, faces[0] if faces else None, framing)
         if not faces:
-            warning = "no face found"
-        elif faces[0].size / photo.width < framing.face_size / 1.5:
-            photo = photo.crop(_box(faces[0], framing))
-    photo = with_detail(photo, size / min(photo.size))
-    return Framed(np.asarray(photo.resize((size, size), Image.Resampling.BICUBIC)), warning)
+            doubts.append("no face found")
+        if len(faces) > 1:
+            doubts.append(f"{len(faces)} faces found, the largest was used")
+    # Twice the pixels needed, so that a JPEG's reduced decoding leaves no trace in the result.
+    sharp = with_detail(photo, 2 * size / min(box[2:] - box[:2]))
+    zoom = np.divide(sharp.size, photo.size)
+    if faces and framing and faces[0].size * zoom[0] < min(_SMALL_FACE, size * framing.face_size / 2):
+        doubts.append(f"the face is very small ({faces[0].size * zoom[0]:.0f} pixels wide)")
+    pixels = cut_out(sharp, tuple(box * np.tile(zoom, 2)), (size, size), Image.Resampling.BICUBIC)
+    return Framed(pixels, "; ".join(doubts))
 
 
-def _box(face: Face, framing: Framing) -> tuple[float, float, float, float]:
-    width = face.size / framing.face_size
-    height = width / framing.aspect
-    left, top = face.x - framing.face_x * width, face.y - framing.face_y * height
-    return left, top, left + width, top + height
+def _crop_box(photo_size: tuple[int, int], face: Face | None, framing: Framing) -> np.ndarray:
+    """[4] left, top, right, bottom: the whole picture if it is within the slack, or a crop to the framing."""
+    whole = np.array(photo_size, float)
+    shape = np.array([1, 1 / framing.aspect])
+    misfit = abs(np.log(whole[0] / whole[1] / framing.aspect)) / framing.aspect_slack
+    if face is None:
+        extent = shape * (whole / shape).min()
+        corner = (whole - extent) / 2
+    else:
+        centre, place = np.array([face.x, face.y]), np.array([framing.face_x, framing.face_y])
+        extent = shape * face.size / framing.face_size
+        corner = centre - place * extent
+        spare = whole - extent
+        nearest_inside = corner.clip(np.minimum(spare, 0), np.maximum(spare, 0))
+        corner += (nearest_inside - corner).clip(-_SLIDE * extent, _SLIDE * extent)
+        size_misfit = abs(np.log(extent[0] / whole[0])) / framing.size_slack
+        misfit = max(misfit, size_misfit, np.abs(centre / whole - place).max() / _SHIFT_SLACK)
+    # A ramp, since a threshold would give two nearly equal photos very different crops.
+    share = np.clip((misfit - 1) / _RAMP, 0, 1)
+    return np.concatenate([share * corner, whole + share * (corner + extent - whole)])

@@ -3,39 +3,36 @@
 import functools
 import io
 import os
+import struct
 import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
 from fbp_jax.errors import FbpError
 
 MAX_PIXELS = 250_000_000
 PHOTO_SUFFIXES = frozenset(
-    f".{suffix}"
-    for suffix in [
-        "jpg",
-        "jpeg",
-        "jpe",
-        "jfif",
-        "png",
-        "webp",
-        "heic",
-        "heif",
-        "hif",
-        "avif",
-        "bmp",
-        "tif",
-        "tiff",
-        "gif",
-    ]
+    {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".heic", ".heif", ".hif", ".avif"}
+    | {".bmp", ".gif", ".tif", ".tiff"}
 )
 PREVIEW_SIDE = 720
 
+Box = tuple[float, float, float, float]  # left, top, right, bottom
+
 # Naming the decoders keeps out those that start another program, such as EPS.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "HEIF")
+_EXIF_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 _TOO_LARGE = f"more than the limit of {MAX_PIXELS // 10**6} megapixels; save a smaller copy"
 
 # Pillow's own limit is below what a 200-megapixel phone saves. Ours is an error, so its warning is noise.
@@ -63,10 +60,22 @@ def with_detail(photo: Image.Image, zoom: float) -> Image.Image:
     return photo if path is None or zoom <= 1 else _load(path, int(min(photo.size) * zoom))
 
 
+def cut_out(image: Image.Image, box: Box, size: tuple[int, int], resample: Image.Resampling) -> np.ndarray:
+    """The pixels of `box`, resized to (width, height). Past the image's border, its edge is repeated."""
+    corner, scale = np.array(box[:2]), np.divide(size, np.subtract(box[2:], box[:2]))
+    # The output pixels that lie wholly inside the image.
+    start = np.maximum(np.ceil(-corner * scale - 1e-6), 0).astype(int)
+    stop = np.minimum(np.floor((image.size - corner) * scale + 1e-6), size).astype(int)
+    inside = np.clip([corner + start / scale, corner + stop / scale], 0, image.size).ravel()
+    pixels = np.asarray(image.resize((stop - start).tolist(), resample, inside.tolist(), reducing_gap=3))
+    padding = [(start[1], size[1] - stop[1]), (start[0], size[0] - stop[0]), (0, 0)]
+    return np.pad(pixels, padding[: pixels.ndim], mode="edge")
+
+
 def find_photos(paths: Iterable[str | Path]) -> list[str]:
     """The paths as written, each folder replaced by the photos below it in sorted order."""
     found: list[str] = []
-    for path in map(os.fspath, paths):
+    for path in map(str, paths):
         found += sorted(_photos_below(path)) if os.path.isdir(path) else [path]
     return found
 
@@ -99,7 +108,7 @@ def _load(source: str | Path | Image.Image, min_side: int) -> Image.Image:
     try:
         if isinstance(source, Image.Image):
             _check_size(*source.size)
-            return _to_srgb(ImageOps.exif_transpose(source))
+            return _to_srgb(_upright(source))
         if os.path.getsize(source) == 0:
             raise FbpError("the file is empty")
         with open(source, "rb") as file:
@@ -108,8 +117,7 @@ def _load(source: str | Path | Image.Image, min_side: int) -> Image.Image:
             pixels = image.width * image.height
             if image.format in ("JPEG", "MPO"):
                 image.draft(None, (min_side, min_side))
-            ImageOps.exif_transpose(image, in_place=True)
-            photo = _to_srgb(image)
+            photo = _to_srgb(_upright(image))
     except FbpError:
         raise
     except Image.DecompressionBombError as error:
@@ -131,6 +139,16 @@ def _check_size(width: int, height: int) -> None:
         raise FbpError(f"{width} x {height} pixels is {_TOO_LARGE}")
     if width * height == 0:
         raise FbpError("the image has no pixels")
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    """Unlike `ImageOps.exif_transpose`, this does not fail a sound picture over faulty metadata."""
+    image.load()
+    try:
+        turn = _EXIF_TURNS[image.getexif()[ExifTags.Base.Orientation]]
+    except (KeyError, SyntaxError, ValueError, struct.error):
+        return image
+    return image.transpose(turn)
 
 
 def _from_array(array: np.ndarray) -> Image.Image:
@@ -172,8 +190,10 @@ def _to_srgb(image: Image.Image) -> Image.Image:
         image = image.convert("RGB")
     if alpha is not None:
         image = Image.composite(image, Image.new("RGB", image.size, "white"), alpha)
-    image.info = {}
-    return image
+    # A plain image, with no metadata for a second reading to apply again.
+    photo = image.copy()
+    photo.info = {}
+    return photo
 
 
 @functools.lru_cache(maxsize=16)

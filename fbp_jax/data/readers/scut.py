@@ -1,51 +1,142 @@
-"""SCUT-FBP5500."""
+"""SCUT-FBP5500 and SCUT-FBP, from their folders as downloaded."""
 
+import dataclasses
 import hashlib
+import os
 import re
 from pathlib import Path
 
 import numpy as np
 
-from fbp_jax.data.dataset import Dataset, Ratings, Scale, majority_class
+from fbp_jax.data.dataset import Dataset
+from fbp_jax.data.readers.cells import factorise
+from fbp_jax.data.readers.finder import Finder, image_folder
 from fbp_jax.data.readers.options import ReadOptions
-from fbp_jax.storage import cached
+from fbp_jax.data.readers.tables import table_entries
+from fbp_jax.data.readers.tally import Entries, tally
+from fbp_jax.data.readers.text import read_text
+from fbp_jax.errors import FbpError
+from fbp_jax.storage import cached, digest
 
-SCALE = Scale(tuple("12345"), (1.0, 2.0, 3.0, 4.0, 5.0))
-GROUPS = {"AF": "Asian women", "AM": "Asian men", "CF": "Caucasian women", "CM": "Caucasian men"}
+VOTES_500 = "Ratings of all raters.xlsx"
+_VOTES_5500 = "All_Ratings.xlsx"
+_MEANS_5500 = (
+    ("train_test_files/All_labels.txt",),
+    ("All_labels.txt",),
+    ("labels.txt",),
+    ("train_1.txt", "test_1.txt"),
+)
+_GROUPS = {"AF": "Asian women", "AM": "Asian men", "CF": "Caucasian women", "CM": "Caucasian men"}
+_FIRST_RELEASE = {"FTY": "AF", "MTY": "AM", "FTW": "CF", "MTW": "CM"}
+_NAME = re.compile(r"\b(AF|AM|CF|CM|fty|mty|ftw|mtw)(\d+)\.jpg", re.IGNORECASE)
+_FIVE_POINTS = ReadOptions(scale="1..5", repeats="all")
+_TIES = "The class is the most frequent vote; a tie goes to the lower class."
+_CACHE_VERSION = 1
+
+
+def _faces(text: str) -> list[str]:
+    """The images that a text names, as the second release calls them."""
+    return [f"{_FIRST_RELEASE.get(group.upper(), group.upper())}{n}.jpg" for group, n in _NAME.findall(text)]
+
+
+def _mean_lists(folder: Path) -> list[Path]:
+    for names in _MEANS_5500:
+        paths = [folder / name for name in names]
+        if all(path.is_file() for path in paths) and _faces(read_text(paths[0])[:200]):
+            return paths
+    return []
+
+
+def is_scut5500(folder: Path) -> bool:
+    return (folder / _VOTES_5500).is_file() or bool(_mean_lists(folder))
 
 
 def read_scut5500(folder: Path, options: ReadOptions) -> Dataset:
-    workbook = folder / "All_Ratings.xlsx"
+    finder = Finder(image_folder(options.images, folder / "Images"))
+    if (workbook := folder / _VOTES_5500).is_file():
+        entries = _workbook_votes(workbook, finder)
+        entries.notes.append(f"Read SCUT-FBP5500's votes from {workbook}. {_TIES}")
+    else:
+        lists = _mean_lists(folder)
+        parts = [table_entries(path, finder, ReadOptions(layout="means")) for path in lists]
+        note = (
+            f"Read SCUT-FBP5500's means from {lists[0]}. Without {_VOTES_5500} the class is the rounded mean, "
+            "not the most frequent vote, so accuracy cannot be compared with published figures."
+        )
+        image, value = np.concatenate([p.image for p in parts]), np.concatenate([p.value for p in parts])
+        entries = Entries("means", image, value, notes=[note])
+
+    names, codes = factorise(entries.image)
+    if strangers := [name for name in names if not _faces(name)]:
+        raise FbpError(
+            f"{folder} looks like SCUT-FBP5500, but {strangers[0]!r} is not one of its images. To read ratings "
+            "of your own, give the table's path in place of the folder's."
+        )
+    on_disk = {
+        face: os.path.basename(finder.find(old)) for face, old in _first_release_names(names, finder).items()
+    }
+    faces = [_faces(name)[0] for name in names]
+    entries = dataclasses.replace(
+        entries, image=np.array([on_disk.get(face) or face for face in faces], object)[codes]
+    )
+    dataset = tally(entries, finder, _FIVE_POINTS, name="scut5500", ties="lower", must_find=False)
+    faces = [_faces(file)[0] for file in dataset.files]
+    groups = np.array([_GROUPS[face[:2]] for face in faces])
+    return dataclasses.replace(dataset, groups=groups, official=_official_splits(folder, faces)).take(
+        np.argsort(faces)
+    )
+
+
+def _first_release_names(names: list[str], finder: Finder) -> dict[str, str]:
+    """For images that are not there under their present names, what the first release called them."""
+    old = {new: first.lower() for first, new in _FIRST_RELEASE.items()}
+    faces = (_faces(name)[0] for name in names)
+    return {face: old[face[:2]] + face[2:] for face in faces if not finder.find(face)}
+
+
+def _official_splits(folder: Path, faces: list[str]) -> dict[str, np.ndarray]:
+    official = {}
+    for path in (*folder.glob("test_[1-5].txt"), *folder.glob("train_test_files/**/test*.txt")):
+        if match := re.fullmatch(r"test(?:_([1-5]))?", path.stem):
+            official[f"fold{match[1]}" if match[1] else "official_60_40"] = np.isin(
+                faces, _faces(read_text(path))
+            )
+    return dict(sorted(official.items()))
+
+
+def _workbook_votes(workbook: Path, finder: Finder) -> Entries:
+    """The 330,000 rows take seconds to parse, so they are cached by the file's content."""
 
     def build(out: Path) -> None:
-        from python_calamine import CalamineWorkbook
-
-        rows = CalamineWorkbook.from_path(workbook).get_sheet_by_index(0).to_python()[1:]
-        rater, names, value, *_ = map(np.array, zip(*rows, strict=True))
-        files, image = np.unique(names, return_inverse=True)
+        entries = table_entries(workbook, finder, ReadOptions(rating_column="Rating", rater_column="Rater"))
+        assert entries.rater is not None
+        (images, image), (raters, rater) = factorise(entries.image), factorise(entries.rater)
         np.savez(
-            out / "votes.npz", files=files, image=image, rater=rater.astype(int).astype("U3"), value=value
+            out / "votes.npz", images=images, image=image, raters=raters, rater=rater, value=entries.value
         )
 
-    key = hashlib.sha256(workbook.read_bytes()).hexdigest()[:20]
-    with np.load(cached("workbooks", f"first-{key}", build) / "votes.npz") as stored:
-        files, ratings = stored["files"], Ratings(stored["image"], stored["rater"], stored["value"])
-    votes = np.zeros((len(files), 5), np.float32)
-    np.add.at(votes, (ratings.image, ratings.value.astype(int) - 1), 1)
-    official = {}
-    for listed in sorted(folder.glob("train_test_files/**/test*.txt")):
-        name = "official_60_40" if listed.stem == "test" else "fold" + re.sub(r"\D", "", listed.stem)
-        official[name] = np.isin(files, listed.read_text().split()[::2])
-    images = Path(options.images).absolute() if options.images else folder / "Images"
-    return Dataset(
-        name="scut5500",
-        scale=SCALE,
-        files=files,
-        paths=np.array([str(images / file) for file in files]),
-        votes=votes,
-        labels=majority_class(votes, SCALE, ties="lower"),
-        scores=votes @ np.array(SCALE.values) / votes.sum(1),
-        groups=np.array([GROUPS[file[:2]] for file in files]),
-        official=official,
-        ratings=ratings,
+    key = digest(_CACHE_VERSION, hashlib.sha256(workbook.read_bytes()).hexdigest())
+    with np.load(cached("workbooks", key, build) / "votes.npz") as stored:
+        image, rater = (stored[f"{name}s"].astype(object)[stored[name]] for name in ("image", "rater"))
+        return Entries("votes", image, stored["value"], rater)
+
+
+def _workbook_500(folder: Path) -> Path | None:
+    return next(filter(Path.is_file, (folder / "Rating_Collection" / VOTES_500, folder / VOTES_500)), None)
+
+
+def is_scut500(folder: Path) -> bool:
+    return _workbook_500(folder) is not None
+
+
+def read_scut500(folder: Path, options: ReadOptions) -> Dataset:
+    workbook = _workbook_500(folder)
+    assert workbook is not None
+    images = folder / "Data_Collection"
+    finder = Finder(
+        image_folder(options.images, images / images.name if (images / images.name).is_dir() else images)
     )
+    entries = table_entries(workbook, finder, ReadOptions(image_column="#image", rating_column="Rating"))
+    notes = [f"Read SCUT-FBP's votes from {workbook}. {_TIES}"]
+    entries = dataclasses.replace(entries, image="SCUT-FBP-" + entries.image + ".jpg", notes=notes)
+    return tally(entries, finder, _FIVE_POINTS, name="scut500", ties="lower", must_find=False)

@@ -29,8 +29,8 @@ def read_dataset(path: Path, options: ReadOptions = _DEFAULTS) -> Dataset:
     try:
         if not path.exists():
             raise FbpError(f"{path} does not exist.")
-        picks_a_column = path.is_file() and options.rating_column
-        if not picks_a_column and (found := recognise(path)):
+        own_choice = options.layout == "folders" or (path.is_file() and options.rating_column)
+        if not own_choice and (found := recognise(path)):
             known, folder = found
             options.allow_only(f"{known.title}'s folder, whose layout is fixed", "images")
             return known.read(folder, options)
@@ -68,7 +68,7 @@ def _read_folder(folder: Path, options: ReadOptions) -> Dataset:
             return _read_table(tables[0], options)
         if tables:
             raise FbpError(
-                f"Give the path of the table that is meant, or pass --layout folders if the folders in {folder} "
-                f"are the classes. The tables there:\n{listing(tables)}"
+                f"Give the path of the table that is meant, or pass --layout folders if the folders in "
+                f"{folder} are the classes. The tables there:\n{listing(tables)}"
             )
     return tally(folder_entries(folder, options), Finder(folder), options, name="folders")

@@ -52,7 +52,8 @@ def read_celeba(folder: Path, options: ReadOptions) -> Dataset:
             classes.append(2.0 if cells[attractive] == "1" else 1.0)
     if stated not in (None, total):
         raise FbpError(
-            f"{path} has {total:,} rows, but its first line says {stated:,}. Download it again, or correct that line."
+            f"{path} has {total:,} rows, but its first line says {stated:,}. Download it again, or correct "
+            "that line if you took rows out."
         )
     if not women:
         raise FbpError(f"{path} lists no women, and only they are used. Download it again.")
@@ -61,6 +62,6 @@ def read_celeba(folder: Path, options: ReadOptions) -> Dataset:
     images = images if options.images else images / _IMAGES
     while (images / _IMAGES).is_dir():
         images /= _IMAGES
-    note = f"Read CelebA from {path}: the {len(women):,} women of {total:,} images. Class 2 is marked Attractive."
+    note = f"Read CelebA's {len(women):,} women, of {total:,} images, from {path}. Class 2 is Attractive."
     entries = Entries("labels", np.array(women, object), np.array(classes), notes=[note])
     return tally(entries, Finder(images), ReadOptions(scale="1..2"), name="celeba", must_find=False)

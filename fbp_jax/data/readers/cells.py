@@ -39,7 +39,7 @@ def is_number(text: str) -> bool:
 
 
 def number(text: str) -> float:
-    """The cell's number, with a decimal point or comma or beside a scale's anchor; else BLANK or UNREADABLE."""
+    """The cell's number, also with a decimal comma or beside a scale's anchor; else BLANK or UNREADABLE."""
     text = unicodedata.normalize("NFKC", text).casefold().replace("\u2212", "-")
     if _PLAIN.fullmatch(text):
         return float(text.replace(",", "."))

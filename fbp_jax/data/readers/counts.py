@@ -57,8 +57,9 @@ def are_counts(table: Table, points: dict[int, float]) -> bool:
             if as_counts != _agree(stated, totals / np.maximum(np.isfinite(cells).sum(1), 1)):
                 return as_counts
         elif table.roles[column] == "count" and names.words(table.names[column]) != "total":
-            if _agree(stated, totals) != _agree(stated, np.isfinite(cells).sum(1)):
-                return _agree(stated, totals)
+            as_counts = _agree(stated, totals)
+            if as_counts != _agree(stated, np.isfinite(cells).sum(1)):
+                return as_counts
     same_totals = np.ptp(totals[totals > 0]) == 0
     if same_totals and (
         len(np.unique(counts[:100], axis=0)) >= 6 or ((cells == 0).any() and len(counts) > 2)
@@ -70,8 +71,13 @@ def are_counts(table: Table, points: dict[int, float]) -> bool:
         return True
     if not same_totals and not empty.any() and counts.max() <= 10:
         return False  # Among so few votes, some class would have got none.
-    if not (cells == 0).any() and not all(title.isdecimal() for title in titles) and counts.max() <= 10:
-        return False
+    if (
+        not (cells == 0).any() and counts.max() <= 10
+    ):  # Gaps: small counts would mostly be 1, ratings need not.
+        sizes = np.bincount(counts[~empty].astype(int))
+        unlike_counts = sizes.sum() >= max(30, 2 * len(counts)) and sizes[1] < 0.6 * sizes.max()
+        if unlike_counts or not all(title.isdecimal() for title in titles):
+            return False
     raise FbpError(
         f"In {table.body.source}, the columns {table.quote(columns)} could be classes or raters. Pass "
         "--layout counts if the cells count votes, or --layout raters if they are ratings."
@@ -97,8 +103,9 @@ def _ends_exclude_each_other(counts: np.ndarray) -> bool:
         return False
     # Raters who shared out the images exclude each other too, but their numbers do not fall away from 1.
     sizes = np.bincount(np.minimum(counts[counts > 0], 12).astype(int), minlength=4)
-    falling = sizes[1] > sizes[2] > sizes[3] or np.count_nonzero(sizes) > 10
-    return bool(falling and np.corrcoef(low, high)[0, 1] * np.sqrt(len(counts)) < -3.5)
+    falling = sizes[1] > sizes[3] or np.count_nonzero(sizes) > 10
+    correlation = np.corrcoef(low, high)[0, 1].clip(-0.95, 0.95)
+    return bool(falling and np.arctanh(correlation) * np.sqrt(max(len(counts) - 3, 0)) < -3.5)
 
 
 def read_counts(table: Table, columns: list[int]) -> np.ndarray:

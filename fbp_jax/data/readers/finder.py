@@ -32,7 +32,9 @@ class _Listing:
     """A folder's entries, by exact name and by the looser ways in which people write one."""
 
     def __init__(self, folder: str) -> None:
-        self.names = set(os.listdir(folder)) if os.path.isdir(folder) else set()
+        self.names = (
+            set(os.listdir(folder)) if os.path.isdir(folder) and os.access(folder, os.R_OK) else set()
+        )
 
     @cached_property
     def loose(self) -> dict[tuple[str, str], list[str]]:
@@ -89,8 +91,11 @@ class Finder:
     def find(self, name: str) -> str:
         """A file that this text may mean, or "". Good for telling which cells name images."""
         name = name.replace("\\", "/")
+        last = name.rpartition("/")[2]
+        # The end of a path may name an image, but the end of a date or of N/A does not.
+        spellings = [name, last] if last != name and len(last) > 1 and not last.isdecimal() else [name]
         for root in self._roots:
-            for spelling in {name: 0, name.rpartition("/")[2]: 0}:
+            for spelling in spellings:
                 folder, found = self._match(root, spelling)
                 if found:
                     return os.path.join(folder, found[0])
@@ -128,6 +133,6 @@ class Finder:
 def _without_leading_folders(names: list[str]) -> Iterator[tuple[str, list[str]]]:
     """The names, then less and less of the start that all share: paths often come from another computer."""
     yield "", names
-    shared = os.path.commonprefix(names)
+    shared = os.path.commonprefix(names)  # noqa: RUF071 - it is cut at slashes below
     for slash in re.finditer("/", shared):
         yield shared[: slash.end()], [name[slash.end() :] for name in names]

@@ -57,8 +57,8 @@ def folder_entries(root: Path, options: ReadOptions) -> Entries:
         folder.name: 0 for folder, bad in zip(folders, np.isinf(values) & (sizes > 0), strict=True) if bad
     }:
         raise FbpError(
-            f"The folders {some(unknown, 12)} in {root} have no place on a scale. Give all the classes, lowest "
-            "first, as in --order low,mid,high, and name any folder to leave out in --missing."
+            f"The folders {some(unknown, 12)} in {root} have no place on a scale. Give all the classes, "
+            "lowest first, as in --order low,mid,high, and name any folder to leave out in --missing."
         )
     notes = [f"Read {root} as {LAYOUTS['folders']}."]
     parents = {root, *(folder.parent for folder in folders)}
@@ -74,6 +74,6 @@ def folder_entries(root: Path, options: ReadOptions) -> Entries:
         np.array([path.removeprefix(os.path.join(root, "")) for found in images for path in found], object),
         values.repeat(sizes),
         split=split if len(parents) > 2 else None,
-        points=tuple(values[np.isfinite(values) & (sizes == 0)]),
+        points=tuple(values[np.isfinite(values)]),
         notes=notes,
     )

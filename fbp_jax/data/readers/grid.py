@@ -93,4 +93,6 @@ def _grid(source: str, rows: Iterable[tuple[int, Sequence[Any]]]) -> Grid:
     cells = np.zeros((len(widths), width), np.int32)
     cells[np.arange(width) < widths[:, None]] = codes[np.array(flat, np.int32)]
     numbers = np.fromiter(map(number, texts), float)
-    return Grid(source, np.array(texts, object), numbers, cells, np.array(lines), widths).take(cells.any(1))
+    return Grid(source, np.array(texts, object), numbers, cells, np.array(lines), widths).take(
+        np.flatnonzero(cells.any(1))
+    )

@@ -36,7 +36,7 @@ KNOWN = {
     "scut500": Known(
         "SCUT-FBP",
         "SCUT-FBP",
-        "its authors at the HCII lab, South China University of Technology (Xie, Liang, Jin, Xu and Li, 2015)",
+        "its authors at South China University of Technology (Xie, Liang, Jin, Xu and Li, 2015)",
         "SCUT-FBP may be used for non-commercial research only.",
         scut.is_scut500,
         scut.read_scut500,

@@ -32,12 +32,16 @@ _BOOKKEEPING = re.compile(
     r"|time|timing|timestamp|date|year|month|day|duration|seconds|ms|rt|latency|click|submit|trial|block|order"
     r"|session|batch|fold|condition|version|status|progress|finished|consent|attention|latitude|longitude"
     r"|address|email|width|height|size|weight|bmi|comments?|notes?|remarks?|confidence|std|stdev|stddev"
-    r"|deviation|variance|var|sem|median|mode|sum|total|rank)\b|^(|no|number|x|y)$|.+ (sd|se|n|min|max)$|^(sd|se) \D"
+    r"|deviation|variance|var|sem|median|mode|sum|total|rank)\b"
+    r"|^(|number|x|y)$|.+ (sd|se|n|min|max|no)$|^(sd|se) \D"
 )
 _TRAIT = re.compile(
     r"\b(attr|atra|beaut|pretty|handsome|sch[o]n|trust|vertrau|domin|warm|compet|mascul|femin|health|happ|sad\b"
     r"|angry|threat|friend|intell|lik[ae]|cute|smil|symm|typical|young|youth|valence|arous|appeal|aesth|sympath)"
     r"|\w{3}(ness|ity|ive|ful|ous|able|keit|heit|itat)\b"
+)
+_SCALE_WORD = re.compile(
+    r"\b(low|mid|medium|high|good|bad|poor|fair|excellent|ugly|plain|(dis)?agree|neutral|yes|no|very|one|two)\b"
 )
 _SUMMARY = re.compile(
     rf"((grand|overall|column) )?({_MEAN}|totals?|sum|median|mode|count|std|stdev|summe|gesamt|mittelwert)"
@@ -61,7 +65,7 @@ def words(name: str) -> str:
 
 
 def role(name: str) -> str:
-    """What a column of this name usually holds, or "". A remark in brackets, as in `Rating (1-7)`, is skipped."""
+    """What a column of this name usually holds, or "". A remark, as in `Rating (1-7)`, is skipped."""
     name = words(re.sub(r"(?<=\S)\s*[(\[].*[)\]]$", "", name))
     return next((key for key, pattern in _ROLES.items() if re.fullmatch(pattern, name)), "")
 
@@ -72,6 +76,10 @@ def is_bookkeeping(name: str) -> bool:
 
 def is_summary(name: str) -> bool:
     return _SUMMARY.fullmatch(words(name)) is not None
+
+
+def is_scale_word(name: str) -> bool:
+    return _SCALE_WORD.search(words(name)) is not None
 
 
 def trait_in(name: str) -> str:
@@ -86,7 +94,7 @@ def shape(name: str) -> str:
 
 
 def point_in(name: str) -> float:
-    """The point of a scale that a column or folder is named for (`4`, `votes_4`, `4 stars`), or UNREADABLE."""
+    """The point that a column or folder is named for (`4`, `votes_4`, `4 stars`), or UNREADABLE."""
     match = _POINT.fullmatch(
         name.casefold().replace("-", " ") if re.search(r"[a-zA-Z]-", name) else name.casefold()
     )

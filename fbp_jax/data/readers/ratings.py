@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fbp_jax.data.readers import names
+from fbp_jax.data.readers.cells import fold
 from fbp_jax.data.readers.counts import are_counts, class_columns, points_by_position
 from fbp_jax.data.readers.options import items
 from fbp_jax.data.readers.scales import MOST_POINTS, missing_codes
@@ -61,9 +62,9 @@ def choose_ratings(table: Table, free: list[int], *, wanted: str, long: bool) ->
 
 def _ambiguous(table: Table, columns: list[int]) -> FbpError:
     return FbpError(
-        f"{table.body.source} has several columns that could be the ratings: {table.quote(columns, 12)}. Pick "
-        "one, or one trait, with --rating-column. If each is a rater, pass --layout raters; if each counts "
-        "the votes for a class, --layout counts."
+        f"{table.body.source} has several columns that could be the ratings: {table.quote(columns, 12)}. "
+        "Pick one, or one trait, with --rating-column. If each is a rater, pass --layout raters. If each "
+        "counts the votes for a class, pass --layout counts, and --order if the classes are words."
     )
 
 
@@ -85,13 +86,18 @@ def _of_trait(table: Table, free: list[int], wanted: str) -> list[int]:
 def _candidates(table: Table, columns: list[int]) -> list[int]:
     """Without indices, ages, times, spreads and the like."""
     has_mean = any(table.roles[c] == "mean" for c in columns)
+    has_points = any(names.shape(name) == "y #" for name in table.names)  # a box, or landmarks
 
     def is_candidate(column: int) -> bool:
         name = table.names[column]
-        if names.RATER_PREFIX.search(names.words(name)) or np.isfinite(names.point_in(name)):
-            return True
+        if has_points and names.shape(name) in ("x #", "y #"):
+            return False
         if table.is_unnamed(column) and column == 0 and not table.is_unnamed(len(table.names) - 1):
             return False
+        if names.words(name) == "no":  # a running number, or the votes against
+            return any(fold(other) == "yes" for other in table.names)
+        if names.RATER_PREFIX.search(names.words(name)) or np.isfinite(names.point_in(name)):
+            return True
         summary = has_mean and names.words(name) in names.SHORT_SUMMARIES
         return table.roles[column] in ("", "rating", "mean") and not (summary or names.is_bookkeeping(name))
 
@@ -143,7 +149,7 @@ def _numbered_raters(table: Table, columns: list[int]) -> list[int]:
             other = table.ratings([column])
             if np.isin(other[np.isfinite(other)], values).all():
                 raise FbpError(
-                    f"Is {table.quote([column])} in {table.body.source} a rater, like {table.quote(found[0], 2)}? "
+                    f"Is {table.quote([column])} in {table.body.source} a rater, like the numbered columns? "
                     "If so, pass --layout raters. If not, name it in --ignore-columns."
                 )
     return found[0]
@@ -187,10 +193,14 @@ def _could_be_people(table: Table, columns: list[int]) -> bool:
     ):  # `attractive_ann` and `attractive_bo`, not `calmness` and `kindness`
         shared = set.intersection(*(set(names.words(title).split()) for title in titles))
         return any(trait in word for word in shared)
+    if any(map(names.is_scale_word, titles)):
+        return False
     if any(names.shape(title) in ("q #", "question #", "item #", "trait #", "feature #") for title in titles):
         return False
     values = table.ratings(columns)
-    return not (values[np.isfinite(values)] % 0.5).any()
+    values = np.where(np.isfinite(values), values, 0)
+    like_counts = len(values) > 3 and np.ptp(values.sum(1)) == 0
+    return not (like_counts or (values % 0.5).any())
 
 
 def _raters(table: Table, columns: list[int]) -> Choice:
@@ -206,9 +216,9 @@ def _raters(table: Table, columns: list[int]) -> Choice:
         beyond = (np.abs(values) > limit).sum(0) / rated
         running = (np.diff(values, axis=0) == 1).all(0) & (len(values) > 5)
         stray = running | ((beyond > 0.5) & (np.mean(beyond == 0) >= 0.5))
-        if stray.any() and not table.options.scale:
+        if (strays := [columns[i] for i in np.flatnonzero(stray)]) and not table.options.scale:
             raise FbpError(
-                f"In {table.body.source}, {table.quote([columns[i] for i in np.flatnonzero(stray)])} does not look "
-                "like the other raters' columns. Name it in --ignore-columns, or give the range with --scale."
+                f"In {table.body.source}, {table.quote(strays)} does not look like the other raters' "
+                "columns. Name it in --ignore-columns, or give the ratings' range with --scale."
             )
     return Choice("raters", columns)

@@ -3,10 +3,10 @@
 import numpy as np
 
 from fbp_jax.data.readers import names
-from fbp_jax.data.readers.cells import factorise, fold, has_image_suffix, is_number, some
+from fbp_jax.data.readers.cells import factorise, fold, has_image_suffix, is_number, number, some
 from fbp_jax.data.readers.counts import read_counts
 from fbp_jax.data.readers.finder import Finder
-from fbp_jax.data.readers.options import LAYOUTS, flag
+from fbp_jax.data.readers.options import LAYOUTS, flag, items
 from fbp_jax.data.readers.ratings import Choice, choose_ratings
 from fbp_jax.data.readers.table import HEAD, NotRatingsError, Table
 from fbp_jax.data.readers.tally import SPLITS, Entries
@@ -37,8 +37,8 @@ def image_column(table: Table, finder: Finder) -> int:
             )
     if not merits:
         raise NotRatingsError(
-            f"No column of {table.body.source} names images in {finder.root}. Give their folder with --images "
-            f"or their column with --image-column; the columns are {table.quote(table.columns, 12)}."
+            f"No column of {table.body.source} names images in {finder.root}. Give their folder with "
+            f"--images or their column with --image-column; the columns are {table.quote(table.columns, 12)}."
         )
     best = [column for column, merit in merits.items() if merit == max(merits.values())]
     if any(files[column] != files[best[0]] for column in best):
@@ -60,10 +60,11 @@ def row_entries(table: Table, image: int, finder: Finder) -> Entries:
     choice = choose_ratings(table, free, wanted=wanted, long=long)
     columns = list(choice.columns)
     rater = table.body.column(about["rater"]) if "rater" in about else None
-    weight = None
+    weight, points = None, np.array(choice.points)
     if choice.layout == "counts":
         layout, weight = "counts", read_counts(table, columns).ravel()
-        values, rater = np.tile(choice.points, (len(table.body), 1)), None
+        points[np.isin(points, [number(code) for code in items(table.options.missing)])] = np.nan
+        values, rater = np.tile(points, (len(table.body), 1)), None
         values = np.where(weight.reshape(values.shape) > 0, values, np.nan)
     elif choice.layout == "raters":
         layout, values = "raters", table.checked_ratings(columns)
@@ -92,7 +93,7 @@ def row_entries(table: Table, image: int, finder: Finder) -> Entries:
     }
     entries = Entries(
         layout, table.body.column(image).repeat(len(columns)), values.ravel(), rater, weight,
-        facts.get("subject"), facts.get("group"), facts.get("split"), tuple(choice.points), table.notes,
+        facts.get("subject"), facts.get("group"), facts.get("split"), tuple(points), table.notes,
     )  # fmt: skip
     return entries.take((pictures > 0).repeat(len(columns)))
 
@@ -159,7 +160,7 @@ def _drop_other_rows(table: Table, image: int, finder: Finder) -> None:
 
 
 def _pick_trait_rows(table: Table, image: int) -> str:
-    """Where a column says which trait each row rates, keep one trait. Returns what --rating-column still names."""
+    """Where a column gives each row's trait, keep one trait. Returns what is left of --rating-column."""
     wanted = table.options.rating_column
     for column in (c for c in table.columns if table.roles[c] == "trait"):
         traits, codes = factorise(map(fold, table.body.column(column)))
@@ -170,8 +171,8 @@ def _pick_trait_rows(table: Table, image: int) -> str:
             return wanted.replace(picked[0], "", 1).strip(", ")
         if _varies_within_an_image(table, image, column):
             raise FbpError(
-                f"{table.body.source} rates several traits in {table.quote([column])}: {some(traits)}. Pick one "
-                "with --rating-column. If they are all one trait, name the column in --ignore-columns."
+                f"{table.body.source} rates several traits in {table.quote([column])}: {some(traits)}. "
+                "Pick one with --rating-column. If they are one trait, name the column in --ignore-columns."
             )
     return wanted
 

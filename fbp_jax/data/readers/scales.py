@@ -1,5 +1,6 @@
 """From the ratings that occur to a scale of classes, keeping missing-value codes off it."""
 
+import itertools
 import math
 import re
 
@@ -58,7 +59,7 @@ def missing_codes(values: np.ndarray, options: ReadOptions) -> np.ndarray:
     return distinct[usual & far]
 
 
-def check_range(values: np.ndarray, options: ReadOptions, notes: list[str]) -> None:
+def check_range(values: np.ndarray, options: ReadOptions, notes: list[str], *, zero_is_named: bool) -> None:
     """Stop at values that may be a code or a slip as well as a rating."""
     distinct, counts = np.unique(values, return_counts=True)
     if options.order:
@@ -71,14 +72,17 @@ def check_range(values: np.ndarray, options: ReadOptions, notes: list[str]) -> N
                 f"or pass --missing={shown} if they mean no rating."
             )
         return
-    if (odd := _odd_values(distinct, counts)).any():
+    odd = _odd_values(distinct, counts)
+    if not odd.any() and not zero_is_named and _zero_may_be_a_code(distinct, counts):
+        odd = distinct == 0
+    if odd.any():
         shown, rest = ",".join(map(spell, distinct[odd][:8])), distinct[~odd]
         raise FbpError(
-            f"The ratings run from {spell(rest[0])} to {spell(rest[-1])}, apart from {counts[odd].sum():,} of "
-            f"{shown}. If that means no rating, pass --missing={shown}. If it is a rating, pass "
+            f"The ratings run from {spell(rest[0])} to {spell(rest[-1])}, but {counts[odd].sum():,} cells "
+            f"hold {shown}. If that means no rating, pass --missing={shown}. If it is a rating, pass "
             f"--scale={math.floor(distinct[0])}..{math.ceil(distinct[-1])}."
         )
-    if distinct[0] == 0 and distinct[-1] in (5, 7, 9, 10):
+    if distinct[0] == 0 and distinct[-1] in (9, 10) and not zero_is_named:
         notes.append("0 is read as the lowest rating. If it means no rating, pass --missing 0.")
 
 
@@ -104,10 +108,16 @@ def _odd_values(distinct: np.ndarray, counts: np.ndarray) -> np.ndarray:
         hole = high - distinct[~above][-1]
         if gaps.max() >= 2 and hole >= (2 if high == 9 else 3):
             return above
-    # A heap of zeros under a scale that looks as if it starts at 1.
-    zeros, ones = counts[0], counts[(distinct > 0) & (distinct < 2)].sum()
-    heap = not ones or zeros - ones > 3 * math.sqrt(zeros + ones)
-    return (distinct == 0) & (low == 0 and math.ceil(high) in (5, 7, 9) and heap)
+    return np.zeros(len(distinct), bool)
+
+
+def _zero_may_be_a_code(distinct: np.ndarray, counts: np.ndarray) -> bool:
+    """Scales up to 5 or 7 mostly start at 1. Up to 9 or 10, it takes a heap of zeros to raise the doubt."""
+    if len(distinct) < 3 or distinct[0] != 0 or distinct[1] < 1:
+        return False
+    zeros, ones, top = counts[0], counts[distinct == 1].sum(), math.ceil(distinct[-1])
+    heap = zeros - ones > 3 * math.sqrt(zeros + ones)
+    return top in (5, 7) or (top in (9, 10) and heap) or (top <= 10 and len(distinct) > 2 * MOST_POINTS)
 
 
 def make_scale(values: np.ndarray, options: ReadOptions) -> Scale:
@@ -124,5 +134,5 @@ def make_scale(values: np.ndarray, options: ReadOptions) -> Scale:
         unit = 10 ** math.floor(math.log10((high - low) / 5))
         low, high = low // unit * unit, -(-high // unit) * unit
     edges = np.linspace(float(low), float(high), BINS + 1).round(9)
-    names = (f"{spell(start)} to {spell(end)}" for start, end in zip(edges[:-1], edges[1:], strict=True))
+    names = (f"{spell(start)} to {spell(end)}" for start, end in itertools.pairwise(edges))
     return Scale(tuple(names), tuple(((edges[:-1] + edges[1:]) / 2).round(9).tolist()))

@@ -60,8 +60,8 @@ def read_scut5500(folder: Path, options: ReadOptions) -> Dataset:
         lists = _mean_lists(folder)
         parts = [table_entries(path, finder, ReadOptions(layout="means")) for path in lists]
         note = (
-            f"Read SCUT-FBP5500's means from {lists[0]}. Without {_VOTES_5500} the class is the rounded mean, "
-            "not the most frequent vote, so accuracy cannot be compared with published figures."
+            f"Read SCUT-FBP5500's means from {lists[0]}. Without {_VOTES_5500} the class is the rounded "
+            "mean, not the most frequent vote, so accuracy cannot be compared with published figures."
         )
         image, value = np.concatenate([p.image for p in parts]), np.concatenate([p.value for p in parts])
         entries = Entries("means", image, value, notes=[note])
@@ -69,8 +69,8 @@ def read_scut5500(folder: Path, options: ReadOptions) -> Dataset:
     names, codes = factorise(entries.image)
     if strangers := [name for name in names if not _faces(name)]:
         raise FbpError(
-            f"{folder} looks like SCUT-FBP5500, but {strangers[0]!r} is not one of its images. To read ratings "
-            "of your own, give the table's path in place of the folder's."
+            f"{folder} looks like SCUT-FBP5500, but {strangers[0]!r} is not one of its images. To read "
+            "ratings of your own, give the table's path in place of the folder's."
         )
     on_disk = {
         face: os.path.basename(finder.find(old)) for face, old in _first_release_names(names, finder).items()

@@ -110,7 +110,7 @@ def survey_entries(grid: Grid, header: ImageHeader, options: ReadOptions) -> Ent
             table.names[column], table.roles[column] = name, names.role(name)
     topics = spread(above)
     questions = {
-        c: names.words(f"{topics[c]} {headings[c].replace(image, ' ')}") for c, image in images.items()
+        c: names.words(f"{topics[c]} {' '.join(_around(headings[c], image))}") for c, image in images.items()
     }
     columns = _one_trait(table, {c: questions[c] for c in table.columns if c in images}, images)
     others = [column for column in table.columns if column not in images]
@@ -135,9 +135,15 @@ def survey_entries(grid: Grid, header: ImageHeader, options: ReadOptions) -> Ent
     )
 
 
+def _around(heading: str, image: str) -> tuple[str, str]:
+    """What a heading says before and after the image's name."""
+    match = re.search(rf"(?<![^\W_]){re.escape(image)}(?![^\W_])", heading)
+    return (heading[: match.start()], heading[match.end() :]) if match else ("", "")
+
+
 def _with_missing_images(images: dict[int, str], headings: list[str]) -> dict[int, str]:
     """Add the headings that are made like the others but whose files were not found, so they get reported."""
-    frames = Counter((*headings[c].partition(image)[::2], names.shape(image)) for c, image in images.items())
+    frames = Counter((*_around(headings[c], image), names.shape(image)) for c, image in images.items())
     found = dict(images)
     for (before, after, made), _ in frames.most_common(20):
         for column, heading in enumerate(headings):
@@ -176,7 +182,8 @@ def _one_trait(table: Table, questions: dict[int, str], images: dict[int, str]) 
         )
         raise FbpError(
             f"{table.body.source} asks about the images in these ways: {some(kinds)}. Pick one with "
-            "--rating-column and a word that only that question has."
+            "--rating-column and a word that only that question has. If they are one question, pass "
+            "--repeats all."
         )
     return chosen
 
@@ -190,7 +197,12 @@ def _drop_other_rows(table: Table, columns: list[int], others: list[int]) -> Non
         recurs = np.isin(cells[cells > 0], body.cells[row + 1 :, columns]).any()
         if any(cell.startswith('{"ImportId"') for cell in body.row(row)):
             extra[: row + 1] = True
-        elif extra[:row].all() and np.isinf(table.rating[cells]).all() and not recurs:
+        elif (
+            extra[:row].all()
+            and cells.any()
+            and np.isinf(table.rating[cells[cells > 0]]).all()
+            and not recurs
+        ):
             extra[row] = True
     table.drop(extra, "more header rows")
     for column in others:

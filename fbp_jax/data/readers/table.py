@@ -125,7 +125,7 @@ def under_header(grid: Grid, header: int, start: int, options: ReadOptions) -> T
         titles = [
             f"{top} {t}".strip() if t and counts[t] > 1 else t for top, t in zip(above, titles, strict=True)
         ]
-    _check_widths(body, grid.widths[header] if header >= 0 else np.bincount(body.widths).argmax())
+    _check_widths(body, int(grid.widths[header] if header >= 0 else np.bincount(body.widths).argmax()))
     table = Table(body, [title or f"column {c + 1}" for c, title in enumerate(titles)], options)
     if header > 0 or (header < 0 < start):
         table.notes.append(f"The table starts on line {grid.lines[header if header > 0 else start]}.")
@@ -158,13 +158,16 @@ def named_header(grid: Grid, options: ReadOptions) -> int | None:
     """The row with the most familiar column names, above the first row that names an image file."""
     given = {names.words(name) for name in (options.image_column, options.rating_column) if name}
     best, found = (0, 0), None
+    fewest = max(
+        1, np.median((grid.cells[:HEAD] > 0).sum(1)) / 2
+    )  # Narrower rows are titles and export details.
     for row in range(min(HEAD, len(grid))):
         cells = [cell for cell in grid.row(row) if cell]
         if any(map(has_image_suffix, cells)):
             break
         roles = {"image" if names.words(cell) in given else names.role(cell) for cell in cells} - {""}
         merit = (len(roles) + ("image" in roles), len(cells))
-        if roles & {"image", "maybe image", "rater", "rating"} and len(cells) > 1 and merit > best:
+        if roles & {"image", "maybe image", "rater", "rating"} and len(cells) > fewest and merit > best:
             best, found = merit, row
     return found
 

@@ -74,8 +74,9 @@ def tally(
     entries, image = entries.take(kept), image[kept]
 
     weight = np.ones(len(image)) if entries.weight is None else entries.weight
-    check_range(entries.value, options, notes)
-    scale = make_scale(np.append(entries.value, entries.points), options)
+    check_range(entries.value, options, notes, zero_is_named=0 in entries.points)
+    used = np.append(entries.value, entries.points)
+    scale = make_scale(used[np.isfinite(used) & ~np.isin(used, missing_codes(used, options))], options)
     votes = count_votes(image, entries.value, weight, scale)
     totals = np.bincount(image, weight)
     between = not np.isin(entries.value, scale.values).all()
@@ -116,7 +117,7 @@ def _rated(entries: Entries, options: ReadOptions, notes: list[str]) -> Entries:
 
 
 def _per_image(key: str, texts: np.ndarray | None, image: np.ndarray, files: np.ndarray) -> np.ndarray | None:
-    """[N] each image's subject, group or split, in one spelling. It is enough for one of its rows to say it."""
+    """[N] each image's subject, group or split, in one spelling. One of its rows is enough to say it."""
     if texts is None:
         return None
     distinct, codes = factorise(texts)
@@ -148,7 +149,7 @@ def _without_repeats(
             within = np.where(within == raters.index(""), len(raters) + np.arange(len(image)), within)
     elif entries.weight is not None:
         within = np.unique(entries.value, return_inverse=True)[1]
-    elif entries.layout in ("means", "labels"):
+    elif entries.layout == "means" or options.layout == "labels":
         within = np.zeros_like(image)
     else:
         return np.ones(len(image), bool)
@@ -161,7 +162,8 @@ def _without_repeats(
         return kept
     said = entries.value if entries.weight is None else entries.weight
     differ = said != said[last]
-    repeats = f"{(~kept).sum():,} entries repeat an earlier one, as for {files[image[np.argmax(differ if differ.any() else ~kept)]]}"
+    example = files[image[np.argmax(differ if differ.any() else ~kept)]]
+    repeats = f"Entries come more than once ({(~kept).sum():,} repeats, as for {example})"
     if options.repeats == "last" or not (options.repeats or differ.any()):
         notes.append(f"{repeats}. Only the last counts; --repeats all counts each.")
         return kept

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from fbp_jax.data.readers.cells import IMAGE_SUFFIX, is_number
+from fbp_jax.data.readers.cells import IMAGE_SUFFIX, has_image_suffix, is_number
 from fbp_jax.errors import FbpError
 
 _SEPARATORS = "\t;|, "  # the first wins a tie
@@ -41,7 +41,7 @@ def text_rows(path: Path) -> Iterator[tuple[int, list[str]]]:
 
 def _split_listed(line: str) -> list[str]:
     """A `<path> <label>` line, where either part may hold spaces."""
-    if not (match := _LISTED.fullmatch(line.strip())):
+    if not (match := _LISTED.fullmatch(line.strip())) or has_image_suffix(match[2]):
         return line.split()
     rest = match[2].split()
     return [match[1], *rest] if any(map(is_number, rest)) and "-" not in rest else [match[1], match[2]]

@@ -1,7 +1,7 @@
 """Finding frontal faces with OpenCV's Haar cascade, from large to small.
 
 Each octave of face sizes is searched on the smallest copy that can show it. A lead from that search
-counts once a close look passes many windows around it, and their mean is a steady box.
+counts once a close look passes many windows around it.
 """
 
 import queue
@@ -31,6 +31,10 @@ class Face(NamedTuple):
     y: float
     size: float
 
+    def square(self, times: float) -> Box:
+        reach = times * self.size / 2
+        return self.x - reach, self.y - reach, self.x + reach, self.y + reach
+
     def overlaps(self, other: "Face") -> bool:
         return max(abs(self.x - other.x), abs(self.y - other.y)) < max(self.size, other.size) / 2
 
@@ -44,6 +48,17 @@ def find_faces(photo: Image.Image) -> list[Face]:
         faces = faces or _search(grey, max(_WINDOW, side / 8), tilt)
     faces.sort(key=lambda face: -face.size)
     return [face for face in faces if face.size >= faces[0].size * _RIVAL]
+
+
+def steady(photo: Image.Image, face: Face) -> Face:
+    """A box that is fit to crop by: the mean of a dense search, over more sizes, around a found face."""
+    grey = photo.convert("L")
+    for _ in range(2):
+        hits = _scan(grey, face.square(1.8), 0.65 * face.size, 1.5 * face.size, 0, step=1.04, fine=True)
+        if len(hits) < _HITS_SMALL:  # a tilted face
+            break
+        face = Face(*hits.mean(0).tolist())
+    return face
 
 
 def _search(grey: Image.Image, smallest: float, tilt: float) -> list[Face]:
@@ -75,13 +90,11 @@ def _leads(grey: Image.Image, low: float, high: float, tilt: float) -> list[Face
 def _confirm(grey: Image.Image, face: Face, tilt: float) -> Face | None:
     """The mean of the hits around a lead, taken again if it moved, or None if they are few."""
     for _ in range(4):
-        x, y, size = face
-        box = (x - 0.75 * size, y - 0.75 * size, x + 0.75 * size, y + 0.75 * size)
-        hits = _scan(grey, box, 0.75 * size, 1.35 * size, tilt, step=1.1, fine=True)
+        hits = _scan(grey, face.square(1.5), 0.75 * face.size, 1.35 * face.size, tilt, step=1.1, fine=True)
         if len(hits) < 3:
             return None
-        face = Face(*hits.mean(0).tolist())
-        if np.abs(np.subtract(face, (x, y, size))).max() < 0.03 * size:
+        before, face = face, Face(*hits.mean(0).tolist())
+        if np.abs(np.subtract(face, before)).max() < 0.04 * face.size:
             break
     needed = _HITS_LARGE if face.size > min(grey.size) / 2 else _HITS_SMALL
     return face if len(hits) >= needed else None

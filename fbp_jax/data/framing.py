@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from fbp_jax.data.faces import Face, find_faces
+from fbp_jax.data.faces import Face, find_faces, steady
 from fbp_jax.data.photos import cut_out, open_photo, with_detail
 from fbp_jax.errors import FbpError
 
@@ -57,7 +57,7 @@ def learn_framing(paths: Sequence[str]) -> Framing:
         return Framing()
     # About four standard deviations, from a quantile so that a stray picture does not count.
     slack = 3.2 * np.quantile(np.abs(np.log(np.array(seen)[:, :2] / (aspect, size))), 0.8, axis=0)
-    aspect_slack, size_slack = slack.clip((0.05, 0.2), (0.2, 0.45)).round(4).tolist()
+    aspect_slack, size_slack = slack.clip((0.05, 0.25), (0.2, 0.45)).round(4).tolist()
     return Framing(True, aspect, size, x, y, size_slack, aspect_slack)
 
 
@@ -67,7 +67,7 @@ def frame(photo: Image.Image, size: int, framing: Framing | None) -> Framed:
     faces: list[Face] = []
     if framing is not None and framing.faces:
         faces = find_faces(photo)
-        box = _crop_box(photo.size, faces[0] if faces else None, framing)
+        box = _crop_box(photo, faces[0] if faces else None, framing)
         if not faces:
             doubts.append("no face found")
         if len(faces) > 1:
@@ -81,23 +81,24 @@ def frame(photo: Image.Image, size: int, framing: Framing | None) -> Framed:
     return Framed(pixels, "; ".join(doubts))
 
 
-def _crop_box(photo_size: tuple[int, int], face: Face | None, framing: Framing) -> np.ndarray:
+def _crop_box(photo: Image.Image, face: Face | None, framing: Framing) -> np.ndarray:
     """[4] left, top, right, bottom: the whole picture if it is within the slack, or a crop to the framing."""
-    whole = np.array(photo_size, float)
-    shape = np.array([1, 1 / framing.aspect])
-    misfit = abs(np.log(whole[0] / whole[1] / framing.aspect)) / framing.aspect_slack
-    if face is None:
+    whole = np.array(photo.size, float)
+    shape, place = np.array([1, 1 / framing.aspect]), np.array([framing.face_x, framing.face_y])
+    misfit = abs(np.log(photo.width / photo.height / framing.aspect)) / framing.aspect_slack
+    if face is not None:
+        size_misfit = abs(np.log(face.size / photo.width / framing.face_size)) / framing.size_slack
+        misfit = max(misfit, size_misfit, np.abs((face.x, face.y) / whole - place).max() / _SHIFT_SLACK)
+    # A ramp, since a threshold would give two nearly equal photos very different crops.
+    share = np.clip((misfit - 1) / _RAMP, 0, 1)
+    if face is None or share == 0:
         extent = shape * (whole / shape).min()
         corner = (whole - extent) / 2
     else:
-        centre, place = np.array([face.x, face.y]), np.array([framing.face_x, framing.face_y])
+        face = steady(photo, face)
         extent = shape * face.size / framing.face_size
-        corner = centre - place * extent
+        corner = (face.x, face.y) - place * extent
         spare = whole - extent
         nearest_inside = corner.clip(np.minimum(spare, 0), np.maximum(spare, 0))
         corner += (nearest_inside - corner).clip(-_SLIDE * extent, _SLIDE * extent)
-        size_misfit = abs(np.log(extent[0] / whole[0])) / framing.size_slack
-        misfit = max(misfit, size_misfit, np.abs(centre / whole - place).max() / _SHIFT_SLACK)
-    # A ramp, since a threshold would give two nearly equal photos very different crops.
-    share = np.clip((misfit - 1) / _RAMP, 0, 1)
     return np.concatenate([share * corner, whole + share * (corner + extent - whole)])

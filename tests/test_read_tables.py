@@ -238,6 +238,7 @@ def test_scores(read, text, options, scores):
         ("image,attractive,trustworthy\na,1,4\nb,2,5\n", {}, "--rating-column"),
         ("image,Attraktivität,Wärme\na,1,4\nb,2,5\n", {}, "--rating-column"),
         ("image,yes,no\na,1,4\nb,2,5\n", {}, "--layout counts, and --order"),
+        ("image,rating,rating2\na,1,4\nb,2,5\n", {}, "--layout raters"),
         ("image,label,score\na,1,4\nb,2,5\n", {}, "--rating-column"),
         ("image,rater,foo,bar\na,x,1,4\nb,x,2,5\n", {}, "--rating-column"),
         ("image,attr_1,attr_2,trust_1,trust_2\na,1,1,4,3\nb,2,2,5,5\n", {}, "--rating-column"),
@@ -388,6 +389,16 @@ def test_a_missing_image_keeps_its_row(read, photos, text):
     assert read(text).paths.tolist() == [
         str(photos / name) for name in ("face01.jpg", "face02.jpg", "face99")
     ]
+
+
+def test_a_survey_reports_missing_images_whatever_they_are_called(read):
+    assert read("Timestamp,a,b,zoe\n9:00,1,2,2\n9:01,2,3,1\n").files.tolist() == ["a", "b", "zoe"]
+    assert read("rater,a.jpg,b.jpg,my c.jpg\nx,1,2,3\n").files.tolist() == ["a.jpg", "b.jpg", "my c.jpg"]
+
+
+def test_a_flag_is_not_taken_for_a_rater(read):
+    with pytest.raises(FbpError, match="--rating-column"):
+        read([["image", "Punkte", "Brille"], *beside(FILES, BY_RATER[0], [1, 2] * 12)])
 
 
 def test_paths(tmp_path, photos):

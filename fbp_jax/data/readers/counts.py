@@ -113,7 +113,7 @@ def read_counts(table: Table, columns: list[int]) -> np.ndarray:
     cells = table.body.cells[:, columns]
     counts = table.body.number[cells]
     counts = np.where(np.isnan(counts), 0, counts)
-    bad = np.isinf(counts) | (counts < 0)
+    bad = (counts < 0) | (counts > 1e9)
     if not bad.any():
         if _are_shares(counts):
             table.notes.append("The cells are shares, so each image counts as one vote.")

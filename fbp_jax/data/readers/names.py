@@ -21,7 +21,7 @@ _ROLES = {
     "group": r"group",
     "split": r"split|partition|subset|set",
     "trait": r"trait|question|attribute|dimension|criterion|variable|measure",
-    "rating": _RATING,
+    "rating": rf"(answer )?({_RATING})",
     "mean": rf"(.* )?({_MEAN})( .*)?",
     "count": r"n|count|freq(uency)?|votes|total|(n|num|number|total|no)( of)? ?(votes|ratings|raters)"
     r"|(vote|rating|rater)s? count",

@@ -54,10 +54,11 @@ def choose_ratings(table: Table, free: list[int], *, wanted: str, long: bool) ->
         return _raters(table, raters)
     if layout != "raters" and (column := _single_column(table, columns, likely, single=single)) is not None:
         return Choice("", [column])
-    likely = [c for c in likely or columns if table.roles[c] != "mean"] or likely
-    if single or not (layout or _could_be_people(table, likely)):
+    likely = likely or columns
+    raters = [c for c in likely if table.roles[c] != "mean"] or likely
+    if single or not (layout or _could_be_people(table, raters)):
         raise _ambiguous(table, likely)
-    return _raters(table, likely)
+    return _raters(table, raters)
 
 
 def _ambiguous(table: Table, columns: list[int]) -> FbpError:
@@ -173,7 +174,13 @@ def _single_column(table: Table, columns: list[int], likely: list[int], *, singl
     traits = [c for c in likely if names.trait_in(table.names[c]) and c not in means]
     if table.options.layout == "means" and len(means) == 1:
         return means[0]
-    if len(plain) == 1 and not traits and (single or not means):
+    again = any(
+        names.shape(table.names[c]).removesuffix(" #") == names.words(table.names[p])
+        for p in plain
+        for c in likely
+        if c != p
+    )
+    if len(plain) == 1 and not traits and not again and (single or not means):
         return plain[0]
     if len(means) == 1 and not plain and not traits and len(likely) == 2:
         return means[0]
@@ -200,7 +207,9 @@ def _could_be_people(table: Table, columns: list[int]) -> bool:
     values = table.ratings(columns)
     values = np.where(np.isfinite(values), values, 0)
     like_counts = len(values) > 3 and np.ptp(values.sum(1)) == 0
-    return not (like_counts or (values % 0.5).any())
+    highest = values.max(0)
+    has_flag = ((highest <= 2) & (np.count_nonzero(values, axis=0) >= 10)).any() and highest.max() > 3
+    return not (like_counts or has_flag or (values % 0.5).any())
 
 
 def _raters(table: Table, columns: list[int]) -> Choice:

@@ -78,9 +78,9 @@ def check_range(values: np.ndarray, options: ReadOptions, notes: list[str], *, z
     if odd.any():
         shown, rest = ",".join(map(spell, distinct[odd][:8])), distinct[~odd]
         raise FbpError(
-            f"The ratings run from {spell(rest[0])} to {spell(rest[-1])}, but {counts[odd].sum():,} cells "
-            f"hold {shown}. If that means no rating, pass --missing={shown}. If it is a rating, pass "
-            f"--scale={math.floor(distinct[0])}..{math.ceil(distinct[-1])}."
+            f"The ratings run from {spell(rest[0])} to {spell(rest[-1])}, but there is also {shown} (in "
+            f"{counts[odd].sum():,} of the cells). If that means no rating, pass --missing={shown}. "
+            f"If it is a rating, pass --scale={math.floor(distinct[0])}..{math.ceil(distinct[-1])}."
         )
     if distinct[0] == 0 and distinct[-1] in (9, 10) and not zero_is_named:
         notes.append("0 is read as the lowest rating. If it means no rating, pass --missing 0.")

@@ -103,7 +103,7 @@ def survey_entries(grid: Grid, header: ImageHeader, options: ReadOptions) -> Ent
     if sum(map(bool, above)) < 2:  # a title
         above = [""] * len(headings)
     table = under_header(grid, header.row, header.row + 1, options)
-    images = _with_missing_images(header.images, headings)
+    images = _with_missing_images(table, header.images, headings)
     # Qualtrics and SurveyMonkey keep their own columns' names in the upper row.
     for column, name in enumerate(above):
         if name and column not in images and (table.is_unnamed(column) or names.role(name)):
@@ -141,19 +141,28 @@ def _around(heading: str, image: str) -> tuple[str, str]:
     return (heading[: match.start()], heading[match.end() :]) if match else ("", "")
 
 
-def _with_missing_images(images: dict[int, str], headings: list[str]) -> dict[int, str]:
-    """Add the headings that are made like the others but whose files were not found, so they get reported."""
-    frames = Counter((*_around(headings[c], image), names.shape(image)) for c, image in images.items())
+def _with_missing_images(table: Table, images: dict[int, str], headings: list[str]) -> dict[int, str]:
+    """Add the columns that are made like the others but whose files were not found, so they get reported."""
+    frames = Counter(_around(headings[c], image) for c, image in images.items())
+    shapes = {names.shape(image) for image in images.values()}
+    cells = table.body.cells[-HEAD:]
+    answers = np.union1d(cells[:, list(images)], [0])
     found = dict(images)
-    for (before, after, made), _ in frames.most_common(20):
+    for rank, ((before, after), _) in enumerate(frames.most_common(20)):
         for column, heading in enumerate(headings):
-            if column not in found and heading.startswith(before) and heading.endswith(after):
-                name = heading[len(before) : len(heading) - len(after)]
-                among = min(images) < column < max(images) and not (
-                    names.role(name) or names.is_bookkeeping(name)
-                )
-                if names.shape(name) == made or (among and name.isalpha() and "#" not in made):
+            name = heading[len(before) : len(heading) - len(after)]
+            if not (name and heading.startswith(before) and heading.endswith(after)):
+                continue
+            if column in found:
+                # `my face 3.jpg` is missing, and is not `3.jpg`, if the other headings are whole names.
+                if rank == 0 and has_image_suffix(name) and name.endswith(" " + found[column]):
                     found[column] = name
+                continue
+            other = (
+                names.role(name) or names.is_bookkeeping(name) or names.shape(name) == "q #" or "?" in name
+            )
+            if names.shape(name) in shapes or (not other and np.isin(cells[:, column], answers).all()):
+                found[column] = name
     return dict(sorted(found.items()))
 
 

@@ -27,6 +27,12 @@ def bicubic_matrix(source: int, target: int) -> np.ndarray:
     return matrix
 
 
+def gelu(x: Array) -> Array:
+    """The exact GELU. JAX's own goes through erfc, which is much slower on a CPU than erf."""
+    wide = x.astype(jnp.float32)
+    return (0.5 * wide * (1 + jax.lax.erf(wide * 0.5**0.5))).astype(x.dtype)
+
+
 def patch_grid(images: Array) -> tuple[int, int]:
     """Rows and columns of patches, once each side is at the nearest multiple of the patch size."""
     _, height, width, _ = images.shape
@@ -43,7 +49,7 @@ class Layer(nn.Module):
         mixed = Attention(self.heads, self.dtype, name="attn")(nn.LayerNorm(1e-6, name="norm1")(tokens))
         tokens += self.param("layer_scale1", nn.initializers.ones, (width,)) * mixed
         hidden = Dense(4 * width, dtype=self.dtype, name="fc1")(nn.LayerNorm(1e-6, name="norm2")(tokens))
-        update = Dense(width, dtype=self.dtype, name="fc2")(nn.gelu(hidden, approximate=False))
+        update = Dense(width, dtype=self.dtype, name="fc2")(gelu(hidden))
         return tokens + self.param("layer_scale2", nn.initializers.ones, (width,)) * update
 
 
@@ -84,7 +90,7 @@ class DINOv2(nn.Module):
         return jnp.concatenate([first, patches], axis=1)
 
     def run(self, tokens: Array, start: int, stop: int) -> Array:
-        """Take tokens [B, N, width] that have been through `start` layers on through `stop`. No final norm."""
+        """Take tokens [B, N, width] from after layer `start` to after layer `stop`. No final norm."""
         if not 0 <= start <= stop <= self.depth:
             raise ValueError(f"Cannot run from layer {start} to layer {stop} of {self.depth}.")
         for layer in self.layer[start:stop]:

@@ -1,8 +1,10 @@
 """Layers shared by the networks, with PyTorch's conventions.
 
-Parameters are float32. `dtype` is the type that a layer computes in and returns; statistics and
-softmax are always taken in float32.
+Parameters are float32. `dtype` is the type that a layer computes in, as `ops` describes; statistics
+and softmax are always taken in float32.
 """
+
+from collections.abc import Callable
 
 import flax.linen as nn
 import jax
@@ -11,7 +13,7 @@ from jax import Array
 from jax.nn.initializers import Initializer
 from jax.typing import DTypeLike
 
-from fbp_jax.models.convolution import convolve
+from fbp_jax.models import ops
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
@@ -25,7 +27,7 @@ def standardise(images: Array) -> Array:
     return (images - jnp.array(IMAGENET_MEAN)) / jnp.array(IMAGENET_STD)
 
 
-def _torch_bias(fan_in: int) -> Initializer:
+def _torch_bias(fan_in: int) -> Callable[..., Array]:
     def init(key: Array, shape: tuple[int, ...]) -> Array:
         return jax.random.uniform(key, shape, minval=-(fan_in**-0.5), maxval=fan_in**-0.5)
 
@@ -42,9 +44,9 @@ class Dense(nn.Module):
     @nn.compact
     def __call__(self, x: Array) -> Array:
         kernel = self.param("kernel", torch_uniform, (x.shape[-1], self.features))
-        y = x.astype(self.dtype) @ kernel.astype(self.dtype)
+        y = ops.matmul(x, kernel, self.dtype)
         if self.use_bias:
-            y += self.param("bias", _torch_bias(x.shape[-1]), (self.features,)).astype(self.dtype)
+            y += self.param("bias", _torch_bias(x.shape[-1]), (self.features,)).astype(y.dtype)
         return y
 
 
@@ -65,10 +67,43 @@ class Conv(nn.Module):
         inputs = 1 if self.depthwise else x.shape[-1]
         kernel = self.param("kernel", self.kernel_init, (self.size, self.size, inputs, self.features))
         padding = self.size // 2 if self.padding is None else self.padding
-        y = convolve(x.astype(self.dtype), kernel.astype(self.dtype), self.stride, padding)
+        y = ops.convolve(x, kernel, self.stride, padding, self.dtype)
         if self.use_bias:
-            y += self.param("bias", _torch_bias(self.size**2 * inputs), (self.features,)).astype(self.dtype)
+            y += self.param("bias", _torch_bias(self.size**2 * inputs), (self.features,)).astype(y.dtype)
         return y
+
+
+class BatchNorm(nn.Module):
+    """Normalise over every axis but the last, then apply `activation`."""
+
+    train: bool
+    activation: Callable[[Array], Array] = jax.nn.identity
+    dtype: DTypeLike = jnp.float32
+    momentum: float = 0.9
+    epsilon: float = 1e-5
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        shape, axes = x.shape[-1:], range(x.ndim - 1)
+        scale = self.param("scale", nn.initializers.ones, shape)
+        bias = self.param("bias", nn.initializers.zeros, shape)
+        running_mean = self.variable("batch_stats", "mean", jnp.zeros, shape)
+        running_var = self.variable("batch_stats", "var", jnp.ones, shape)
+        mean, var = running_mean.value, running_var.value
+        x = x.astype(jnp.float32)
+        if self.train:
+            mean = x.mean(axes)
+            var = jnp.maximum((x * x).mean(axes) - mean * mean, 0)
+            if not self.is_initializing():
+                running_mean.value += (1 - self.momentum) * (mean - running_mean.value)
+                running_var.value += (1 - self.momentum) * (var - running_var.value)
+        scale *= jax.lax.rsqrt(var + self.epsilon)
+
+        def finish(x: Array, scale: Array, shift: Array) -> Array:
+            return self.activation(x * scale + shift).astype(ops.activation_type(self.dtype))
+
+        # Recomputing this for the gradient costs a CPU less than storing its intermediate maps.
+        return (jax.checkpoint(finish) if ops.on_cpu() else finish)(x, scale, bias - mean * scale)
 
 
 def torch_dense(
@@ -79,8 +114,8 @@ def torch_dense(
 
 
 def batch_norm(train: bool, *, dtype: DTypeLike = jnp.float32, name: str | None = None) -> nn.Module:
-    """BatchNorm over every axis but the last."""
-    return nn.BatchNorm(not train, momentum=0.9, epsilon=1e-5, dtype=dtype, name=name)
+    """BatchNorm over every axis but the last, with no activation."""
+    return BatchNorm(train, dtype=dtype, name=name)
 
 
 class Attention(nn.Module):
@@ -91,10 +126,7 @@ class Attention(nn.Module):
 
     @nn.compact
     def __call__(self, tokens: Array) -> Array:
-        batch, length, width = tokens.shape
-        qkv = Dense(3 * width, dtype=self.dtype, name="qkv")(tokens)
-        query, key, value = qkv.reshape(batch, length, 3, self.heads, -1).transpose(2, 0, 3, 1, 4)
-        scores = jnp.einsum("bhqd,bhkd->bhqk", query, key, preferred_element_type=jnp.float32)
-        weights = nn.softmax(scores * query.shape[-1] ** -0.5).astype(self.dtype)
-        mixed = (weights @ value).transpose(0, 2, 1, 3).reshape(tokens.shape)
+        width = tokens.shape[-1]
+        query, key, value = jnp.split(Dense(3 * width, dtype=self.dtype, name="qkv")(tokens), 3, axis=-1)
+        mixed = ops.attend(query, key, value, self.heads, self.dtype)
         return Dense(width, dtype=self.dtype, name="proj")(mixed)

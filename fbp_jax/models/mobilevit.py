@@ -10,7 +10,7 @@ from einops import rearrange
 from jax import Array
 from jax.typing import DTypeLike
 
-from fbp_jax.models.layers import Attention, Conv, Dense, batch_norm
+from fbp_jax.models.layers import Attention, BatchNorm, Conv, Dense
 
 
 class Stage(NamedTuple):
@@ -51,8 +51,7 @@ class ConvBN(nn.Module):
         x = Conv(
             self.features, self.size, self.stride, depthwise=self.depthwise, dtype=self.dtype, name="conv"
         )(x)
-        x = batch_norm(train, dtype=self.dtype, name="bn")(x)
-        return nn.silu(x) if self.activate else x
+        return BatchNorm(train, nn.silu if self.activate else jax.nn.identity, self.dtype, name="bn")(x)
 
 
 class InvertedResidual(nn.Module):

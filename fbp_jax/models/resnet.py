@@ -8,6 +8,7 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from fbp_jax.models.layers import Conv, batch_norm, fan_out_normal, standardise
+from fbp_jax.models.ops import max_pool
 
 
 class BasicBlock(nn.Module):
@@ -37,7 +38,7 @@ class ResNet(nn.Module):
     def __call__(self, images: Array, train: bool) -> Array:
         stem = Conv(self.widths[0], 7, 2, kernel_init=fan_out_normal, dtype=self.dtype, name="conv1")
         x = nn.relu(batch_norm(train, dtype=self.dtype, name="bn1")(stem(standardise(images))))
-        x = nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
+        x = max_pool(x, size=3, stride=2, padding=1)
         for i, width in enumerate(self.widths):
             for j in range(self.blocks):
                 stride = 2 if i > 0 and j == 0 else 1

@@ -1,5 +1,6 @@
 """Pretrained PyTorch weights, fetched and converted without PyTorch."""
 
+import functools
 import logging
 import re
 from pathlib import Path
@@ -77,8 +78,9 @@ def load_weights(backbone: str, source: str) -> dict[str, Any]:
         tensors = load_file(path)
     except (SafetensorError, OSError) as error:
         raise FbpError(
-            f"{path} is not a readable safetensors file ({error}). If it is incomplete, delete it and fetch it "
-            "again. Convert a .bin or .pth file first, with safetensors.torch.save_file: loading one can run code."
+            f"{path} is not a readable safetensors file ({error}). If it is incomplete, delete it and "
+            "fetch it again. A .bin or .pth file can run code when loaded, so convert it first, with "
+            "safetensors.torch.save_file."
         ) from error
     tensors = {key: value for key, value in tensors.items() if not key.endswith(".num_batches_tracked")}
     shapes = variable_shapes(backbone)
@@ -90,7 +92,7 @@ def load_weights(backbone: str, source: str) -> dict[str, Any]:
     tensors = {key: value.astype(np.float32) for key, value in tensors.items() if key not in ignored}
     if problems := _mismatches(tensors, torch_shapes(shapes, layout)):
         raise FbpError(
-            f"{path} does not hold weights for {backbone}. Check that it is this model at this size:\n{problems}"
+            f"{path} does not hold weights for {backbone}. Check the model and its size:\n{problems}"
         )
     log.info("Loaded %s from %s%s", backbone, path, f" (ignored: {', '.join(ignored)})" if ignored else "")
     if layout.bgr_kernel:
@@ -102,6 +104,7 @@ def load_weights(backbone: str, source: str) -> dict[str, Any]:
     return unflatten_dict(variables)
 
 
+@functools.cache
 def variable_shapes(backbone: str) -> Shapes:
     """The shape of each variable of the full-size module, by path from its collection down."""
     module = BACKBONES[backbone].build()

@@ -1,0 +1,76 @@
+"""The heavy operations, each in the form that is quickest on the platform.
+
+`dtype` is the type that matrices are multiplied in. Accelerators use it for convolutions and results
+too; a CPU keeps those in float32, since XLA has no other bfloat16 arithmetic for it.
+"""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from einops import rearrange
+from jax import Array, lax
+from jax.typing import DTypeLike
+
+from fbp_jax.models import cpu_ops, winograd
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def hand_written_depthwise() -> bool:
+    """Whether depthwise convolutions are sums of shifted slices, and not the platform's own."""
+    return on_cpu()
+
+
+def activation_type(dtype: DTypeLike) -> DTypeLike:
+    """The type of the arrays between layers."""
+    return jnp.float32 if on_cpu() else dtype
+
+
+def matmul(x: Array, kernel: Array, dtype: DTypeLike) -> Array:
+    """[..., C] @ [C, F]."""
+    x, kernel = x.astype(activation_type(dtype)), kernel.astype(dtype)
+    return cpu_ops.matmul(x, kernel) if on_cpu() else x @ kernel
+
+
+def convolve(x: Array, kernel: Array, stride: int, padding: int, dtype: DTypeLike) -> Array:
+    """Convolve x [B, H, W, C] with kernel [k, k, C, F], or depthwise with [k, k, 1, C]."""
+    x, kernel = x.astype(activation_type(dtype)), kernel.astype(activation_type(dtype))
+    size, _, inputs, features = kernel.shape
+    groups = x.shape[-1] // inputs
+    if groups > 1 and hand_written_depthwise():
+        return cpu_ops.depthwise(x, kernel, stride, padding)
+    if groups == 1 and on_cpu():
+        if (size, padding) == (1, 0):
+            return matmul(x[:, ::stride, ::stride], kernel[0, 0], dtype)
+        if (size, stride, padding) == (3, 1, 1) and min(inputs, features) >= winograd.FEWEST_CHANNELS:
+            return winograd.convolve(x, kernel)
+    return lax.conv_general_dilated(
+        x,
+        kernel,
+        (stride, stride),
+        [(padding, padding)] * 2,
+        dimension_numbers=("NHWC", "HWIO", "NHWC"),
+        feature_group_count=groups,
+    )
+
+
+def max_pool(x: Array, size: int, stride: int, padding: int) -> Array:
+    if on_cpu():
+        return cpu_ops.max_pool(x, size, stride, padding)
+    return nn.max_pool(x, (size, size), (stride, stride), ((padding, padding),) * 2)
+
+
+def attend(query: Array, key: Array, value: Array, heads: int, dtype: DTypeLike) -> Array:
+    """Scaled dot-product attention, on and to [B, N, heads * d]."""
+    query *= (query.shape[-1] // heads) ** -0.5
+    query, key, value = (
+        rearrange(x.astype(dtype), "b n (h d) -> b h n d", h=heads) for x in (query, key, value)
+    )
+    scores = jnp.matmul(query, key.mT, preferred_element_type=jnp.float32)
+    weights = jnp.exp(scores - lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
+    mixed = jnp.matmul(weights.astype(dtype), value, preferred_element_type=jnp.float32)
+    # Dividing after the product touches d values for each token, not N.
+    mixed /= weights.sum(axis=-1, keepdims=True)
+    return rearrange(mixed, "b h n d -> b n (h d)").astype(activation_type(dtype))

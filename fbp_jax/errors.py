@@ -13,3 +13,11 @@ def listing(items: Iterable[object], most: int = 20) -> str:
     if len(lines) > most:
         lines[most:] = [f"  ... and {len(lines) - most:,} more"]
     return "\n".join(lines)
+
+
+class Stopped(KeyboardInterrupt):
+    """Training saved its state and stopped, because of this signal."""
+
+    def __init__(self, message: str, signal: int) -> None:
+        super().__init__(message)
+        self.signal = signal

@@ -9,7 +9,7 @@ from typing import Literal, Self
 
 import numpy as np
 
-from fbp_jax.storage import replacing
+from fbp_jax.storage import write_arrays
 
 
 @dataclass(frozen=True)
@@ -85,8 +85,7 @@ class Dataset:
         arrays: dict = self._columns() | {f"official.{name}": mask for name, mask in self.official.items()}
         if self.ratings is not None:
             arrays |= {f"ratings.{name}": column for name, column in vars(self.ratings).items()}
-        with replacing(path) as scratch:
-            np.savez_compressed(scratch, header=json.dumps(header), **arrays)
+        write_arrays(path, arrays | {"header": json.dumps(header)})
 
     @classmethod
     def load(cls, path: Path) -> Self:

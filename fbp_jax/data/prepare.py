@@ -1,0 +1,158 @@
+"""Read a dataset, check every image, and decode it once into the cache."""
+
+import dataclasses
+import functools
+import hashlib
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from fbp_jax.data.dataset import Dataset
+from fbp_jax.data.framing import Framing, frame, learn_framing
+from fbp_jax.data.photos import open_photo
+from fbp_jax.data.read import ReadOptions, locate, read_dataset
+from fbp_jax.errors import FbpError, listing
+from fbp_jax.progress import Progress
+from fbp_jax.storage import cached, digest, write_json
+
+_VERSION = 1  # Part of the cache's key: raise it when the same files would give other pixels.
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A dataset whose images are all readable, with their pixels."""
+
+    dataset: Dataset
+    size: int
+    framing: Framing  # how faces sit in these images; photos to be scored are framed alike
+    file_hashes: np.ndarray  # [N] of the files' bytes
+    pixel_hashes: np.ndarray  # [N] of the prepared pixels: equal for identical images
+    _folder: Path
+    _record_of_row: np.ndarray
+
+    @functools.cached_property
+    def _records(self) -> Sequence[Mapping[str, np.ndarray]]:
+        from fbp_jax.data.store import open_records
+
+        return open_records(self._folder)
+
+    def pixels(self, rows: np.ndarray) -> np.ndarray:
+        """uint8 [*rows.shape, size, size, 3]."""
+        out = np.empty((rows.size, self.size, self.size, 3), np.uint8)
+        for place, record in enumerate(self._record_of_row[rows.ravel()].tolist()):
+            out[place] = self._records[record]["image"]
+        return out.reshape(*rows.shape, *out.shape[1:])
+
+    @functools.cached_property
+    def fingerprint(self) -> dict[str, str]:
+        """What the data holds, aspect by aspect. Moving or touching its files changes nothing."""
+        data = self.dataset
+        splits = [data.split, data.subjects, *data.official.values()]
+        return {
+            "images": digest(self.file_hashes.tolist()),
+            "classes": digest(data.scale.names, data.scale.values),
+            "ratings": digest(data.votes.tolist(), data.scores.round(6).tolist()),
+            "split or subjects": digest([column.tolist() for column in splits if column is not None]),
+        }
+
+
+def read(config: ConfigDict) -> Dataset:
+    """The ratings that the config points to. No image is opened."""
+    if not config.data.path and config.data.name == "demo":
+        from fbp_jax.data.demo import demo_dataset
+
+        return demo_dataset()
+    if not config.data.path and not config.data.name:
+        raise FbpError(f"The config {config.name!r} has no dataset of its own. Give one with --data PATH.")
+    path = Path(config.data.path) if config.data.path else locate(config.data.name)
+    return read_dataset(path, ReadOptions(**config.data.read))
+
+
+def prepare(dataset: Dataset, config: ConfigDict, framing: Framing | None = None) -> Prepared:
+    """Decode the images, unless the cache has them. `framing` is a run's rule; by default one is learned."""
+    size, paths = config.data.image_size, dataset.paths.tolist()
+    stamps = [_stamp(path) for path in paths]
+    if not any(stamps):
+        raise FbpError(f"None of the {len(paths):,} images is there:\n{listing(paths, 3)}")
+    files = digest(_VERSION, paths, stamps)
+    if framing is None:
+        found = cached("framing", files, lambda f: write_json(f / "rule.json", vars(learn_framing(paths))))
+        framing = Framing(**json.loads((found / "rule.json").read_bytes()))
+    rule = framing if config.data.frame_faces else None
+    folder = cached(
+        "images", digest(files, size, rule and vars(rule)), lambda f: _decode(f, paths, size, rule)
+    )
+    checks = json.loads((folder / "checks.json").read_bytes())
+    file_hashes, pixel_hashes, errors, warnings = np.array(checks, dtype=object).T
+
+    bad = np.flatnonzero(errors != "")
+    notes = []
+    if len(bad):
+        problems = listing(f"{dataset.files[row]}: {errors[row]}" for row in bad)
+        if not config.data.read.skip_missing or len(bad) == len(dataset):
+            raise FbpError(
+                f"{len(bad):,} of {len(dataset):,} images are missing or unreadable:\n{problems}\n"
+                "Put them right, or go on without them with --skip-missing."
+            )
+        notes.append(f"Left out {len(bad):,} missing or unreadable images:\n{problems}")
+    if len(odd := np.flatnonzero(warnings != "")):
+        doubts = listing((f"{dataset.files[row]}: {warnings[row]}" for row in odd), 5)
+        notes.append(f"{len(odd):,} images are used, though framing their face was in doubt:\n{doubts}")
+    good = np.flatnonzero(errors == "")
+    kept = dataclasses.replace(dataset.take(good), notes=(*dataset.notes, *notes))
+    hashes = (file_hashes[good].astype("U16"), pixel_hashes[good].astype("U16"))
+    return Prepared(kept, size, framing, *hashes, folder, good)
+
+
+def _stamp(path: str) -> tuple[int, ...]:
+    """What changes when a file does, even if a copy kept its modification time. Empty if it is missing."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return ()
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _hash(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def _decode(folder: Path, paths: list[str], size: int, rule: Framing | None) -> None:
+    from fbp_jax.data.store import write_records
+
+    checks = [("", "", "", "")] * len(paths)
+
+    def load(row: int) -> np.ndarray:
+        try:
+            framed = frame(open_photo(paths[row]), size, rule)
+        except FbpError as error:
+            checks[row] = ("", "", str(error), "")
+            return np.zeros((size, size, 3), np.uint8)
+        checks[row] = (
+            _hash(Path(paths[row]).read_bytes()),
+            _hash(framed.pixels.tobytes()),
+            "",
+            framed.warning,
+        )
+        return framed.pixels
+
+    with ThreadPoolExecutor(workers()) as pool, Progress("Preparing images", len(paths), "image") as progress:
+
+        def pixels(rows: range) -> Iterator[np.ndarray]:
+            for image in pool.map(load, rows):
+                progress.advance(1)
+                yield image
+
+        write_records(folder, len(paths), size, pixels)
+    write_json(folder / "checks.json", checks)
+
+
+def workers() -> int:
+    """Threads for decoding. Past a handful they only queue for Python's lock."""
+    return min(os.cpu_count() or 1, 8)

@@ -1,0 +1,172 @@
+"""Which images train, which validate and which test."""
+
+import dataclasses
+import logging
+from dataclasses import dataclass
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from fbp_jax.data.dataset import Dataset, majority_class
+from fbp_jax.errors import FbpError, listing
+
+log = logging.getLogger("fbp_jax")
+
+FINAL = "final"  # the model that a run predicts with; cross-validation adds "fold1", "fold2", ...
+_SMALL_SET = 2000  # images; below it one test split is too noisy to be worth a fifth of the data
+_FOLDS = 5
+_FEWEST_TRAINING_IMAGES = 10
+_TINY_CLASS = 5
+
+
+@dataclass(frozen=True)
+class Split:
+    """Rows of the dataset, for one model."""
+
+    train: np.ndarray
+    val: np.ndarray
+    test: np.ndarray
+
+    @property
+    def known(self) -> np.ndarray:
+        """The rows whose ratings the model may use."""
+        return np.union1d(self.train, self.val)
+
+
+def units(pixel_hashes: np.ndarray, subjects: np.ndarray | None) -> np.ndarray:
+    """[N] a number that rows share if they are linked by identical images or by a subject."""
+    unit = np.unique(pixel_hashes, return_inverse=True)[1]
+    if subjects is None:
+        return unit
+    from scipy.sparse import coo_array, csgraph
+
+    named = subjects != ""
+    subject = len(unit) + np.unique(subjects[named], return_inverse=True)[1]
+    links = coo_array((np.ones(named.sum()), (unit[named], subject)), shape=(2 * len(unit),) * 2)
+    return csgraph.connected_components(links, directed=False)[1][unit]
+
+
+def carve(
+    rows: np.ndarray, share: float, labels: np.ndarray, unit: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """About `share` of each class among `rows`, rounded down, taken in whole units."""
+    classes = labels.max() + 1
+    wanted = np.floor(np.bincount(labels[rows], minlength=classes) * share + 1e-9)
+    member = np.unique(unit[rows], return_inverse=True)[1]
+    counts = np.zeros((member.max() + 1, classes))
+    np.add.at(counts, (member, labels[rows]), 1)
+    taken = np.zeros(len(counts), bool)
+    for candidate in rng.permutation(len(counts)):
+        adds = counts[candidate]
+        if adds @ adds < 2 * adds @ wanted:  # It brings the counts nearer to those wanted.
+            wanted -= adds
+            taken[candidate] = True
+    return rows[taken[member]]
+
+
+def partition(
+    rows: np.ndarray, count: int, labels: np.ndarray, unit: np.ndarray, rng: np.random.Generator
+) -> list[np.ndarray]:
+    """`rows` in `count` stratified parts of whole units."""
+    parts = []
+    for left in range(count, 1, -1):
+        parts.append(carve(rows, 1 / left, labels, unit, rng))
+        rows = np.setdiff1d(rows, parts[-1])
+        if not len(parts[-1]) or not len(rows):
+            raise FbpError(f"There are too few distinct images or subjects to make {count} folds.")
+    return [*parts, rows]
+
+
+def make_splits(dataset: Dataset, unit: np.ndarray, config: ConfigDict) -> dict[str, Split]:
+    """The split of each model that the run trains, with `FINAL` last."""
+    settings, rows = config.data, np.arange(len(dataset))
+    rng = np.random.default_rng([config.seed, 1])
+    nothing = val = rows[:0]
+    tests = {}
+    if settings.test_share == 0:
+        tests[FINAL] = nothing
+    elif dataset.split is not None:
+        val, test = rows[dataset.split == "val"], rows[dataset.split == "test"]
+        if not len(test) and len(val):
+            log.info("The split has no test rows, so its validation rows are held out as the test.")
+            val, test = nothing, val
+        tests[FINAL] = test
+    elif settings.fold or settings.split == "official_60_40":
+        name = f"fold{settings.fold}" if settings.fold else settings.split
+        if name in dataset.official:
+            tests[FINAL] = rows[dataset.official[name]]
+        elif settings.fold and dataset.name != "scut5500":
+            tests[FINAL] = partition(rows, _FOLDS, dataset.labels, unit, rng)[settings.fold - 1]
+        else:
+            raise FbpError(
+                f"This data has no list for the split {name}; SCUT-FBP5500's train_test_files has."
+            )
+    elif _cross_validates(config, len(dataset)):
+        parts = partition(rows, _FOLDS, dataset.labels, unit, rng)
+        tests = {f"fold{number}": part for number, part in enumerate(parts, 1)} | {FINAL: nothing}
+    else:
+        tests[FINAL] = carve(rows, settings.test_share, dataset.labels, unit, rng)
+        if not len(tests[FINAL]):
+            raise FbpError(
+                "There are too few distinct images or subjects to hold any out. Raise data.test_share, "
+                "or train on everything with --config.data.test_share=0."
+            )
+
+    splits = {}
+    for name, test in tests.items():
+        known = np.setdiff1d(rows, test)
+        if len(known) - len(val) < _FEWEST_TRAINING_IMAGES:
+            raise FbpError(
+                f"Only {len(known) - len(val)} images are left to train on; "
+                f"{_FEWEST_TRAINING_IMAGES} are needed, and 100 or more for a useful model."
+            )
+        held = val if len(val) else carve(known, settings.val_share, dataset.labels, unit, rng)
+        splits[name] = Split(np.setdiff1d(known, held), held, test)
+    _report(dataset, unit, splits[FINAL])
+    return splits
+
+
+def _cross_validates(config: ConfigDict, images: int) -> bool:
+    if config.data.split != "auto":
+        return config.data.split == "cross_validation"
+    cheap = config.diffusion.encoder == "none"
+    return cheap and images < _SMALL_SET and config.data.test_share == 1 / _FOLDS
+
+
+def _report(dataset: Dataset, unit: np.ndarray, split: Split) -> None:
+    held = np.concatenate([split.val, split.test])
+    leaked = held[np.isin(unit[held], unit[split.train])]
+    leaked = np.union1d(leaked, split.test[np.isin(unit[split.test], unit[split.val])])
+    if len(leaked):
+        log.warning(
+            "In the split given with the data, %d held-out images have a copy or their subject on the other "
+            "side, which flatters the figures:\n%s",
+            len(leaked),
+            listing(dataset.files[leaked], 5),
+        )
+    counts = np.bincount(dataset.labels[split.train], minlength=len(dataset.scale))
+    if np.count_nonzero(counts) < 2 and np.ptp(dataset.scores[split.train]) == 0:
+        raise FbpError("Every training image has the same rating, so there is nothing to learn.")
+    tiny = [f"{name} ({n})" for name, n in zip(dataset.scale.names, counts, strict=True) if n < _TINY_CLASS]
+    if tiny:
+        log.warning(
+            "These classes have few or no training images, and will seldom be predicted: %s.", ", ".join(tiny)
+        )
+
+
+def thin_votes(dataset: Dataset, keep: int, seed: int) -> Dataset:
+    """The dataset as if each image had only `keep` of its votes, drawn without replacement."""
+    if not keep:
+        return dataset
+    if dataset.kind == "means":
+        raise FbpError("data.votes_per_image needs single votes, and this data has only means.")
+    rng = np.random.default_rng([seed, 2])
+    counts = dataset.votes.round().astype(int)
+    votes = np.array([rng.multivariate_hypergeometric(c, min(keep, c.sum())) for c in counts], np.float32)
+    return dataclasses.replace(
+        dataset,
+        votes=votes,
+        labels=majority_class(votes, dataset.scale, ties="nearest_mean"),
+        scores=votes @ np.asarray(dataset.scale.values) / votes.sum(1),
+        ratings=None,
+    )

@@ -1,0 +1,148 @@
+"""The devices and processes that a job runs on: joining them, and placing arrays on them."""
+
+import functools
+import importlib.util
+import logging
+import os
+import shutil
+import subprocess
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from fbp_jax.errors import FbpError
+from fbp_jax.storage import cache_dir
+
+log = logging.getLogger("fbp_jax")
+
+
+@functools.cache
+def start(*, join: bool = True) -> None:
+    """Turn on the compilation cache, join the job's other processes, and insist on the GPU if there is one."""
+    if not jax.config.jax_compilation_cache_dir:
+        jax.config.update("jax_compilation_cache_dir", str(cache_dir() / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+    if join and not jax.distributed.is_initialized():
+        _join()
+    if not is_main():
+        log.setLevel(logging.ERROR)
+    if on_cpu() and not jax.config.jax_platforms and _has_nvidia_gpu():
+        raise FbpError(
+            "This machine has an NVIDIA GPU, but JAX cannot use it. Install the CUDA build with "
+            '`pip install "jax[cuda12]"` (or `make install CUDA=1`); it needs driver 525 or later, and no '
+            "other CUDA on LD_LIBRARY_PATH. To run on the CPU on purpose, set JAX_PLATFORMS=cpu."
+        )
+
+
+def _join() -> None:
+    if address := os.environ.get("FBP_COORDINATOR"):
+        try:
+            count, index = int(os.environ["FBP_NUM_PROCESSES"]), int(os.environ["FBP_PROCESS_ID"])
+        except (KeyError, ValueError):
+            raise FbpError(
+                "FBP_COORDINATOR needs FBP_NUM_PROCESSES and FBP_PROCESS_ID, as numbers."
+            ) from None
+        jax.distributed.initialize(
+            address, count, index, cluster_detection_method="deactivate", coordinator_bind_address=address
+        )
+    elif int(os.environ.get("SLURM_STEP_NUM_TASKS", "1")) > 1 or _has_tpu():
+        jax.distributed.initialize()
+
+
+def _has_tpu() -> bool:
+    chips = Path("/dev/accel0").exists() or Path("/dev/vfio/0").exists()
+    return chips and importlib.util.find_spec("libtpu") is not None
+
+
+def _has_nvidia_gpu() -> bool:
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1", "NoDevFiles") or not shutil.which("nvidia-smi"):
+        return False
+    return subprocess.run(["nvidia-smi", "-L"], capture_output=True, check=False).stdout.startswith(b"GPU")
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def is_main() -> bool:
+    """Whether this is the one process that writes."""
+    return jax.process_index() == 0
+
+
+def largest(value: Any) -> np.ndarray:
+    """The element-wise largest of whole numbers or flags over all processes, each of which must call this."""
+    value = np.asarray(value, np.int32)
+    return multihost_utils.process_allgather(value).max(0) if jax.process_count() > 1 else value
+
+
+def on_main(action: Callable[[], object]) -> None:
+    """Run `action` on the main process while the others wait. If it fails, they all stop."""
+    failed = True
+    try:
+        if is_main():
+            action()
+        failed = False
+    finally:
+        anyone_failed = largest(failed)
+    if anyone_failed:
+        raise FbpError("The main process stopped; its message says why.")
+
+
+def training_dtype(precision: str) -> Any:
+    """What networks compute in while they train. Inference, and all diffusion arithmetic, is float32."""
+    if precision != "auto":
+        return jnp.dtype(precision)
+    capability = float(getattr(jax.local_devices()[0], "compute_capability", 0))
+    return jnp.dtype("bfloat16" if jax.default_backend() == "tpu" or capability >= 8 else "float32")
+
+
+def inference_batch() -> int:
+    """Images a call, over all devices. A CPU is fastest with few, which stay in its caches."""
+    return (4 if on_cpu() else 64) * jax.device_count()
+
+
+def check_batch_size(batch_size: int) -> None:
+    count = jax.device_count()
+    if batch_size % count:
+        below = batch_size // count * count
+        fitting = " or ".join(str(size) for size in (below, below + count) if size)
+        raise FbpError(
+            f"batch_size={batch_size} is the batch of all {count} devices together, and does not divide "
+            f"among them. Use a multiple of {count}, such as {fitting}."
+        )
+
+
+def sharding(axis: int | None = None) -> NamedSharding:
+    """Split along this axis over all devices; with none, a whole copy on each."""
+    spec = PartitionSpec() if axis is None else PartitionSpec(*[None] * axis, "batch")
+    in_process_order = sorted(jax.devices(), key=lambda device: device.process_index)
+    return NamedSharding(Mesh(np.array(in_process_order), ("batch",)), spec)
+
+
+def own_share(rows: np.ndarray) -> np.ndarray:
+    """This process's part of the last axis."""
+    return np.split(rows, jax.process_count(), axis=-1)[jax.process_index()]
+
+
+def place(tree: Any, axis: int | None = None) -> Any:
+    """Put host arrays on the devices: whole, or, with an axis, as this process's share along it."""
+    where = sharding(axis)
+    if jax.process_count() == 1:
+        return jax.device_put(tree, where)
+    return jax.tree.map(lambda x: jax.make_array_from_process_local_data(where, np.asarray(x)), tree)
+
+
+def replicating(function: Callable) -> Callable:
+    """`function` compiled so that every process can read its whole result."""
+    return jax.jit(function, out_shardings=sharding())
+
+
+def options() -> dict[str, Any]:
+    """XLA's options for a training step."""
+    return {}

@@ -1,0 +1,90 @@
+"""Networks that predict the noise in a label vector.
+
+Both have `encode(images, train)`, called once an image, and `__call__(encoding, noisy, condition, t, train)`,
+called once a timestep. Their inputs are [B, ...] in training and [B, S, ...] when S samples are drawn.
+"""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+
+from fbp_jax.diffusion import Schedule
+from fbp_jax.models.layers import batch_norm, torch_dense
+
+
+class TimedDense(nn.Module):
+    """A dense layer gated by a learned row for each timestep, then BatchNorm and softplus."""
+
+    width: int
+    num_steps: int
+    dtype: DTypeLike
+
+    @nn.compact
+    def __call__(self, x: jax.Array, t: jax.Array, train: bool) -> jax.Array:
+        # CARD's table has one row more than is ever used.
+        table = self.param("table", nn.initializers.uniform(1.0), (self.num_steps + 1, self.width))
+        x = torch_dense(self.width, dtype=self.dtype, name="dense")(x) * table[t]
+        return nn.softplus(batch_norm(train, name="norm")(x))
+
+
+class ImageEncoding(nn.Module):
+    backbone: nn.Module
+    width: int
+    side: int
+    dtype: DTypeLike
+
+    @nn.compact
+    def __call__(self, images: jax.Array, train: bool) -> jax.Array:
+        if self.side:
+            images = jax.image.resize(images, (len(images), self.side, self.side, 3), "bilinear")
+        features = self.backbone(images, train).mean((1, 2), dtype=jnp.float32)
+        return batch_norm(train, name="norm")(
+            torch_dense(self.width, dtype=self.dtype, name="dense")(features)
+        )
+
+
+class Denoiser(nn.Module):
+    """The paper's denoiser, with its own image encoder."""
+
+    encoder: ImageEncoding
+    size: int
+    width: int
+    num_steps: int
+    dtype: DTypeLike = jnp.float32
+
+    def encode(self, images: jax.Array, train: bool) -> jax.Array:
+        return self.encoder(images, train)
+
+    @nn.compact
+    def __call__(
+        self, encoding: jax.Array, noisy: jax.Array, condition: jax.Array, t: jax.Array, train: bool
+    ) -> jax.Array:
+        # The first and last layers touch the label, and so stay in float32.
+        x = jnp.concatenate([noisy, condition], axis=-1)
+        x = TimedDense(self.width, self.num_steps, jnp.float32, name="timed1")(x, t, train) * encoding
+        for name in ("timed2", "timed3"):
+            x = TimedDense(self.width, self.num_steps, self.dtype, name=name)(x, t, train)
+        return torch_dense(self.size, name="out")(x)
+
+
+class VelocityDenoiser(nn.Module):
+    """A small denoiser that sees only its prior. It starts as the ideal one for a unit Gaussian."""
+
+    size: int
+    width: int
+    schedule: Schedule
+
+    @nn.compact
+    def __call__(
+        self, encoding: None, noisy: jax.Array, condition: jax.Array, t: jax.Array, train: bool
+    ) -> jax.Array:
+        a, s = self.schedule.levels(t[..., None])
+        time = jnp.broadcast_to(
+            jnp.concatenate([a, s, 2 * a * s, jnp.log(s) / 2], -1), (*noisy.shape[:-1], 4)
+        )
+        x = jnp.concatenate([noisy, condition, time], axis=-1)
+        for layer in range(3):
+            x = nn.silu(nn.Dense(self.width, name=f"hidden{layer}")(x))
+        velocity = nn.Dense(self.size, kernel_init=nn.initializers.zeros, name="out")(x)
+        return a * velocity + s * noisy

@@ -1,0 +1,73 @@
+"""Diffusing a panel's result, its vote histogram and mean score, as a standardised departure from the prior."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from ml_collections import ConfigDict
+
+from fbp_jax.data.dataset import Scale
+from fbp_jax.data.feed import Batch, Columns
+from fbp_jax.diffusion import Schedule
+from fbp_jax.parts.base import Guide, Job, Tree
+from fbp_jax.parts.label_targets import Draw
+
+_TIE_WIDTH = 0.02  # Shares of a sampled panel this close split the win, so probabilities vary smoothly.
+_MODEL_ERROR = (
+    0.1  # A first guess at the prior's error, as a share of one vote's variance; the rest is learned.
+)
+
+
+class HistogramTarget:
+    """Each sample is a plausible panel, of a size drawn from the training images' own."""
+
+    def __init__(self, config: ConfigDict, scale: Scale) -> None:
+        self.config, self.size = config, len(scale) + 1
+        values = np.array(scale.values, np.float32)
+        self.positions = (values - values[0]) / (values[-1] - values[0])
+
+    def _frame(self, histogram: jax.Array, score: jax.Array, votes: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The prior's guess [..., K + 1] at a panel's result, and how far a panel of `votes` strays from it."""
+        centre = (histogram * self.positions).sum(-1, keepdims=True)
+        of_score = (histogram * (self.positions - centre) ** 2).sum(-1, keepdims=True)
+        variance = jnp.concatenate([histogram * (1 - histogram), of_score], -1) + 0.01
+        guess = jnp.concatenate([histogram, score[..., None]], -1)
+        return guess, jnp.sqrt(variance * (1 / votes[..., None] + _MODEL_ERROR))
+
+    def _condition(self, histogram: jax.Array, votes: jax.Array) -> jax.Array:
+        histogram, size = jnp.broadcast_arrays(histogram, jnp.log(votes)[..., None] / 2 - 1)
+        return jnp.concatenate([4 * jnp.sqrt(histogram) - 1.5, size[..., :1]], -1)
+
+    def fit(self, job: Job, prior: dict[str, np.ndarray]) -> tuple[Tree, Columns]:
+        rows, votes = job.split.train, job.data.votes.sum(1)
+        result = np.column_stack([job.data.histograms, job.data.scores]).astype(np.float32)
+        guess, spread = self._frame(
+            jnp.asarray(prior["mean"]), jnp.asarray(prior["score"]), jnp.asarray(votes[rows])
+        )
+        gain = np.sqrt(np.mean(np.square((result[rows] - guess) / spread), axis=0)) + 1e-6
+        pairs = -(-self.config.diffusion.samples // 2)
+        sizes = np.quantile(votes[rows], (np.arange(pairs) + 0.5) / pairs, method="nearest")
+        return {"gain": gain, "panel_sizes": np.tile(sizes, 2)}, {"result": result, "votes": votes}
+
+    def draw(self, constants: Tree, guide: Guide, batch: Batch, key: jax.Array) -> Draw:
+        guess, spread = self._frame(guide.mean, guide.score, batch["votes"])
+        clean = (batch["result"] - guess) / (spread * constants["gain"])
+        weight = jnp.full(len(clean), 1 / len(clean))
+        return Draw(clean, jnp.zeros_like(clean), self._condition(guide.mean, batch["votes"]), weight)
+
+    def begin(self, constants: Tree, guide: Guide, key: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+        settings, sizes = self.config.diffusion, constants["panel_sizes"]
+        noise = jax.random.normal(key, (len(sizes) // 2, self.size))
+        if len(noise) > 2 * self.size:
+            # Every image gets these few draws, so their chance correlations would never average out.
+            noise = jnp.linalg.qr(noise)[0] * len(noise) ** 0.5
+        if settings.sampler == "ddim":
+            schedule = Schedule(settings.num_steps, settings.beta_start, settings.beta_end)
+            noise /= max(schedule.ddim_shrinkage(settings.sampling_steps), 0.5)
+        mean = jnp.zeros((len(guide.mean), 1, self.size))
+        return mean, self._condition(guide.mean[:, None], sizes), jnp.concatenate([noise, -noise])
+
+    def finish(self, constants: Tree, guide: Guide, samples: jax.Array) -> dict[str, jax.Array]:
+        guess, spread = self._frame(guide.mean[:, None], guide.score[:, None], constants["panel_sizes"])
+        panels = guess + samples * spread * constants["gain"]
+        wins = jax.nn.softmax(panels[..., :-1] / _TIE_WIDTH).mean(1)
+        return {"before": wins, "spread": panels[..., -1].std(1) + 1e-9}

@@ -1,0 +1,102 @@
+"""Diffusing a one-hot label: the image's own, or a neighbour's."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from ml_collections import ConfigDict
+
+from fbp_jax.data.dataset import Scale
+from fbp_jax.data.feed import Batch, Columns
+from fbp_jax.diffusion import label_log_probs
+from fbp_jax.features import summary_width
+from fbp_jax.parts.base import Guide, Job, Tree
+
+_NEIGHBOURS = 10
+
+
+class Draw(NamedTuple):
+    """One training batch's diffusion problem."""
+
+    clean: jax.Array  # [B, size]
+    mean: jax.Array  # [B, size]
+    condition: jax.Array  # [B, C]
+    weight: jax.Array  # [B], summing to 1
+
+
+class OneHotTarget:
+    def __init__(self, config: ConfigDict, scale: Scale) -> None:
+        self.config, self.scale, self.size = config, scale, len(scale)
+
+    def fit(self, job: Job, prior: dict[str, np.ndarray]) -> tuple[Tree, Columns]:
+        """Constants to keep with the model, and columns for training, given the prior's view of the training rows."""
+        return {}, {}
+
+    def draw(self, constants: Tree, guide: Guide, batch: Batch, key: jax.Array) -> Draw:
+        count = len(guide.mean)
+        return Draw(
+            jax.nn.one_hot(batch["label"], self.size), guide.mean, guide.condition, jnp.full(count, 1 / count)
+        )
+
+    def begin(self, constants: Tree, guide: Guide, key: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """The sampler's mean, condition and starting noise, each broadcasting against [B, S, ...]."""
+        settings = self.config.diffusion
+        deterministic = settings.sampler == "ddim" and settings.samples == 1
+        noise = jax.random.normal(key, (settings.samples, self.size)) * (not deterministic)
+        return guide.mean[:, None], guide.condition[:, None], noise
+
+    def finish(self, constants: Tree, guide: Guide, samples: jax.Array) -> dict[str, jax.Array]:
+        """Class probabilities, `before` the matrix, from the samples [B, S, K]."""
+        probs = jnp.exp(label_log_probs(samples, self.config.diffusion.temperature))
+        count = samples.shape[1]
+        if count == 1:
+            return {"before": probs[:, 0]}
+        # The samples vote, and their mean probability, worth one vote, settles ties.
+        shares = (jax.nn.one_hot(probs.argmax(-1), self.size).sum(1) + probs.mean(1)) / (count + 1)
+        return {"before": shares} | sample_statistics(probs, shares)
+
+
+def sample_statistics(probs: jax.Array, shares: jax.Array) -> dict[str, jax.Array]:
+    """CARD's outputs from each sample's probabilities [B, S, K]: 95% widths, and a paired test of the top two."""
+    count = probs.shape[1]
+    top = jnp.take_along_axis(probs, jax.lax.top_k(shares, 2)[1][:, None], axis=-1)
+    gaps = top[..., 0] - top[..., 1]
+    mean, error = gaps.mean(1), gaps.std(1, ddof=1) / count**0.5
+    t = jnp.where(mean == 0, 0, mean / error)
+    low, high = jnp.quantile(probs, jnp.array([0.025, 0.975]), axis=1)
+    p_value = jax.scipy.special.betainc((count - 1) / 2, 0.5, (count - 1) / (count - 1 + t**2))
+    return {"sample_probs": probs.mean(1), "width": high - low, "p_value": p_value}
+
+
+def nearest_others(points: np.ndarray, count: int) -> np.ndarray:
+    """[N, count] each point's nearest other points, by Euclidean distance."""
+    points = points.astype(np.float32)
+    points -= points.mean(0)
+    norms, found = (points**2).sum(1), []
+    for start in range(0, len(points), 256):
+        distances = norms - 2 * points[start : start + 256] @ points.T
+        distances[np.arange(len(distances)), start + np.arange(len(distances))] = np.inf
+        found.append(np.argpartition(distances, count - 1, axis=1)[:, :count].copy())
+    return np.concatenate(found)
+
+
+class NeighbourTarget(OneHotTarget):
+    """LRA-diffusion: a label drawn from the image's own and its neighbours', weighted by how many agree."""
+
+    def fit(self, job: Job, prior: dict[str, np.ndarray]) -> tuple[Tree, Columns]:
+        rows, labels = job.split.train, job.data.labels
+        count = min(_NEIGHBOURS, len(rows) - 1)
+        others = nearest_others(job.features()[rows, : summary_width(self.config)], count)
+        candidates = np.zeros((len(labels), count + 1), np.int32)
+        candidates[rows] = np.column_stack([labels[rows], np.sort(labels[rows[others]])])
+        return {}, {"candidates": candidates}
+
+    def draw(self, constants: Tree, guide: Guide, batch: Batch, key: jax.Array) -> Draw:
+        candidates = batch["candidates"]
+        picks = jax.random.randint(key, (len(candidates), 1), 0, candidates.shape[1])
+        drawn = jnp.take_along_axis(candidates, picks, axis=1)
+        agreeing = (candidates == drawn).sum(1)
+        return Draw(
+            jax.nn.one_hot(drawn[:, 0], self.size), guide.mean, guide.condition, agreeing / agreeing.sum()
+        )

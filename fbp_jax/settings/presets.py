@@ -1,0 +1,63 @@
+"""The shipped recipes. The files in `configs/` are thin entry points to these."""
+
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from fbp_jax.settings.base import base_config
+from fbp_jax.settings.methods import use_method
+
+# The paper's noise schedule in a tenth of the steps, so that a short run visits each step often enough.
+_SHORT_CHAIN = {"diffusion.num_steps": 100, "diffusion.beta_start": 1e-3, "diffusion.beta_end": 0.2}
+_CHECKED_MATRIX = {"data.val_share": 0.1, "correction.at_inference": "if_better"}
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "scut5500": {"data.name": "scut5500"},
+    "scut500": {"data.name": "scut500", "data.enlarge": True},
+    "lsafbd": {"data.name": "lsafbd"},
+    "celeba": {"data.name": "celeba"},
+    "scut5500_cpu": _SHORT_CHAIN
+    | _CHECKED_MATRIX
+    | {
+        "data.name": "scut5500",
+        "data.image_size": 160,
+        "batch_size": 32,
+        "prior.backbone": "resnet18",
+        "prior.epochs": 5,
+        "prior.optimizer": "adam",
+        "prior.learning_rate": 1e-3,
+        "prior.schedule": "cosine",
+        "diffusion.encoder_image_size": 32,
+        "diffusion.width": 256,
+        "diffusion.epochs": 6,
+        "diffusion.eval_every": 0,
+        "diffusion.learning_rate": 3e-3,
+    },
+    "demo": _SHORT_CHAIN
+    | _CHECKED_MATRIX
+    | {
+        "data.name": "demo",
+        "data.image_size": 48,
+        "miniature": True,
+        "batch_size": 32,
+        "prior.weights": "none",
+        "prior.epochs": 12,
+        "prior.optimizer": "adam",
+        "prior.learning_rate": 3e-3,
+        "prior.schedule": "cosine",
+        "diffusion.width": 64,
+        "diffusion.epochs": 20,
+        "diffusion.eval_every": 0,
+        "diffusion.learning_rate": 1e-2,
+    },
+    "own": {"method": "panel", "data.split": "auto", "data.frame_faces": True},
+}
+
+
+def preset(name: str) -> ConfigDict:
+    """A fresh copy of a shipped recipe."""
+    config = base_config()
+    config.name = name
+    use_method(config, PRESETS[name].get("method", config.method))
+    config.update_from_flattened_dict(PRESETS[name])
+    return config

@@ -1,0 +1,48 @@
+"""A run's figures as text for the terminal."""
+
+from typing import Any
+
+_SHARES = ("accuracy", "precision", "recall", "f1")
+_SCORES = ("pearson", "mae", "rmse")
+_HEADINGS = {
+    "test": "{images:,} test images",
+    "cross_validation": "{images:,} images, each scored by a model that did not train on it",
+}
+
+
+def describe(metrics: dict[str, Any]) -> str:
+    if "model" not in metrics:
+        return "The model trained on every image, so there are no held-out figures."
+    model, final = metrics["model"], "after" if metrics["matrix_at_inference"] else "before"
+    rows = {
+        "Majority class": {"accuracy": metrics["majority_accuracy"]},
+        "Prior alone": metrics["prior"],
+        "Diffusion, before the matrix": metrics["before_matrix"],
+        "Diffusion, after the matrix": metrics["after_matrix"],
+        f"Final output ({final})": model,
+    }
+    lines = [
+        _HEADINGS.get(metrics["evaluated_on"], "{images:,} images of {evaluated_on}").format(**metrics),
+        " " * 28 + "".join(f"{name:>10}" for name in _SHARES + _SCORES),
+    ]
+    for title, figures in rows.items():
+        cells = [f"{figures[name]:10.1%}" for name in _SHARES if name in figures]
+        cells += [f"{figures[name]:10.3f}" for name in _SCORES if name in figures]
+        lines.append(f"{title:28}{''.join(cells)}")
+    lines.append(
+        "95% interval of the final accuracy: {:.1%} to {:.1%}".format(
+            *metrics["intervals"]["model"]["accuracy"]
+        )
+    )
+    if "coverage" in model:
+        lines.append(f"The 90% intervals hold {model['coverage']:.1%} of the scores.")
+    if panel := metrics["reliability"]:
+        lines.append(
+            f"The panel's own reliability is {panel['icc']:.2f} (ICC, {panel['median_votes']:g} votes an image), "
+            f"so Pearson cannot be much above {panel['pearson_ceiling']:.3f}."
+        )
+    if doubt := metrics.get("uncertainty"):
+        lines.append(
+            f"The samples are certain of {doubt['share_certain']:.1%} of the images; PAvPU is {doubt['pavpu']:.1%}."
+        )
+    return "\n".join(lines)

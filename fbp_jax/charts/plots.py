@@ -95,7 +95,7 @@ def heatmap(
     cell_format: str = ".2f",
     by_row: bool = False,
 ) -> Markup:
-    """`matrix` [R, C] of values from 0 up. `by_row` shades by a cell's share of its row, as for a confusion."""
+    """`matrix` [R, C] of values from 0 up. `by_row` shades by the share of a row, as for a confusion."""
     values = np.asarray(matrix, float)
     known = np.where(np.isfinite(values), values, 0)
     shades = (known / np.maximum(known.sum(1, keepdims=True) if by_row else known.max(), 1e-12)).clip(0, 1)

@@ -10,7 +10,7 @@ from fbp_jax.markup import Markup, element
 
 Series = Mapping[str, tuple[ArrayLike, ArrayLike]]  # name: (x, y)
 
-_MOST_POINTS = 2000  # of one series; more are thinned evenly, so that a chart stays small
+MOST_POINTS = 2000  # of one series; more are thinned evenly, so that a chart stays small
 _MOST_MARKERS = 24
 _ROW_LETTERS = 13
 
@@ -123,7 +123,7 @@ def _place(canvas: Canvas, series: Series, percent: bool, log_x: bool, diagonal:
     for pair in series.values():
         points = np.column_stack([np.asarray(values, float) for values in pair])
         points = points[np.isfinite(points).all(1) & ((points[:, 0] > 0) | (not log_x))]
-        drawn.append(points[np.linspace(0, len(points) - 1, min(len(points), _MOST_POINTS)).astype(int)])
+        drawn.append(points[np.linspace(0, len(points) - 1, min(len(points), MOST_POINTS)).astype(int)])
     xs, ys = (np.concatenate(drawn) if any(map(len, drawn)) else np.ones((1, 2))).T
     if diagonal:
         xs = ys = np.r_[xs, ys]

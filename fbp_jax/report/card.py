@@ -1,0 +1,50 @@
+"""The model card: what a score is, what it is not, and where the model came from."""
+
+import numpy as np
+
+from fbp_jax.data.readers.known import KNOWN
+from fbp_jax.data.splits import FINAL
+from fbp_jax.markup import element, join
+from fbp_jax.report.layout import Section
+from fbp_jax.run import Run
+
+GIST = "A score estimates one panel's opinion of a photo. It is no measure of a person."
+
+
+def data_title(run: Run) -> str:
+    name = run.dataset.name
+    return KNOWN[name].title if name in KNOWN else name
+
+
+def section(run: Run) -> Section:
+    data, config, split = run.training_dataset, run.config, run.splits[FINAL]
+    terms = KNOWN[data.name].licence if data.name in KNOWN else "Ask whoever owns the photos and the ratings."
+    votes = np.median(data.votes.sum(1))
+    ratings = (
+        "a mean rating" if data.kind == "means" else f"a median of {votes:g} vote{'' if votes == 1 else 's'}"
+    )
+    start = {"none": "random", "default": "its default"}.get(config.prior.weights, "the user's own")
+    entries = {
+        "What a score is": (
+            "An estimate of one panel's opinion of a photo. It carries that panel's biases, about age, sex, "
+            "skin colour, styling and photography among others. Another panel would rate otherwise."
+        ),
+        "What it is not": (
+            "It is no measure of a person, and it is not for decisions about one: not in hiring, admission, "
+            "lending, dating or treatment, nor anywhere else."
+        ),
+        "Where it holds": "The figures here are for photos like the training images, and for no others.",
+        "Licence": f"The training data's licence applies to this model and to its outputs. {terms}",
+        "Data": (
+            f"{data_title(run)}: {len(data):,} images with {ratings} each, in the classes "
+            f"{', '.join(run.scale.names)}. The model trained on {len(split.train):,} and was validated on "
+            f"{len(split.val):,}."
+        ),
+        "Model": (
+            f"Method {config.method}, with a {config.prior.kind} prior on {config.prior.backbone}"
+            f"{' (miniature)' * config.miniature} from {start} weights, at {config.data.image_size} pixels. "
+            f"Seed {config.seed}, fbp-jax {run.record['version']}."
+        ),
+    }
+    pairs = (join(element("dt", name), element("dd", text)) for name, text in entries.items())
+    return Section("Model card", element("dl", *pairs, class_="card"))

@@ -1,0 +1,34 @@
+"""The figures that a study's tables can show."""
+
+from typing import NamedTuple
+
+
+class Column(NamedTuple):
+    heading: str
+    digits: int
+    factor: float = 1  # from the figure to the number shown
+
+
+_OF_BOTH = {
+    "accuracy": Column("Accuracy (%)", 2, 100),
+    "precision": Column("Precision (%)", 2, 100),
+    "recall": Column("Recall (%)", 2, 100),
+    "f1": Column("F1 (%)", 2, 100),
+    "pearson": Column("Pearson", 3),
+    "mae": Column("MAE", 3),
+    "rmse": Column("RMSE", 3),
+    "log_loss": Column("Log-loss", 3),
+    "ece": Column("ECE", 3),
+}
+COLUMNS = {
+    **_OF_BOTH,
+    "coverage": Column("Coverage (%)", 1, 100),
+    "interval_width": Column("Interval width", 3),
+    "training_time": Column("Training (s)", 1),
+    "prior_time": Column("Prior training (s)", 1),
+    **{f"prior_{name}": c._replace(heading=f"Prior alone: {c.heading}") for name, c in _OF_BOTH.items()},
+    "majority_accuracy": Column("Majority class (%)", 2, 100),
+}
+USUAL = ("accuracy", "precision", "recall", "f1", "pearson", "mae", "training_time")
+BASELINES = ("prior_accuracy", "majority_accuracy")  # in every table, whatever else it shows
+STAGES = {"training_time": "diffusion", "prior_time": "prior"}  # the stage whose seconds a column shows

@@ -1,0 +1,48 @@
+"""Writing a study's folder of tables and figures."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from fbp_jax.errors import listing
+from fbp_jax.storage import replacing
+from fbp_jax.study import formats, tables
+from fbp_jax.study.grid import Block
+from fbp_jax.study.results import collect
+from fbp_jax.study.spec import FIGURES, Study
+
+log = logging.getLogger("fbp_jax")
+
+_SHEETS = ("results", "tests", "groups", "runs", "published", "missing")
+
+
+def write_results(study: Study, blocks: list[Block], overrides: Mapping[str, Any], folder: Path) -> int:
+    """Replace the folder's tables with what the finished cells give. Returns how many have no result."""
+    summaries, missing = collect(blocks)
+    shown = [table for block, lines in summaries for table in tables.block_tables(study, block, lines)]
+    shown = [t for t in (*shown, tables.published_table(study), tables.missing_table(missing)) if t.records]
+    every = [*shown, tables.runs_table(summaries)]
+    for name in _SHEETS:
+        if same := [table for table in every if table.file == name and table.records]:
+            formats.write_sheet(folder / f"{name}.csv", same)
+        else:
+            (folder / f"{name}.csv").unlink(missing_ok=True)
+
+    captions: dict[str, str] = {}
+    for kind in FIGURES:
+        for old in folder.glob(f"{kind}-*.svg"):
+            old.unlink()
+
+    changed = ", ".join(f"{key}={value}" for key, value in overrides.items() if key != "data.path")
+    notes = [study.note, changed and f"Set on the command line, for every run: {changed}."]
+    _write(folder / "tables.md", formats.markdown(study.title, notes, shown, captions))
+    _write(folder / "tables.tex", formats.latex([table for table in shown if table.file != "missing"]))
+    if waiting := [f"{cell.title}: {why}" for cell, why in missing if not why.startswith("Failed")]:
+        log.info("Left out of the tables:\n%s", listing(waiting, 5))
+    return len(missing)
+
+
+def _write(path: Path, text: str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8", errors="backslashreplace")

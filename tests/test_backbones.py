@@ -110,8 +110,10 @@ def test_bicubic_matrix():
         ((2, 8, 11, 5), (3, 3, 1, 5), 2, 1),
         ((2, 8, 7, 5), (1, 1, 5, 3), 2, 0),
         ((2, 7, 9, 128), (3, 3, 128, 130), 1, 1),
+        ((2, 12, 9, 3), (7, 7, 3, 4), 2, 3),
+        ((2, 6, 7, 3), (3, 3, 3, 4), 1, 0),
     ],
-    ids=["depthwise", "depthwise with a stride", "pointwise", "winograd"],
+    ids=["depthwise", "depthwise with a stride", "pointwise", "winograd", "stem", "unpadded"],
 )
 def test_convolutions_and_their_gradients_match_lax(shape, kernel, stride, padding):
     def plain(x, kernel):

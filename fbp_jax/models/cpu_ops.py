@@ -1,4 +1,4 @@
-"""Products, depthwise convolution and pooling in forms that XLA runs quickly on a CPU.
+"""Products, convolutions and pooling in forms that XLA runs quickly on a CPU.
 
 Each has a hand-written gradient, because the automatic one is several times slower there. Maps are
 [B, H, W, C].
@@ -12,6 +12,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 _LONGEST_UNROLLED_SUM = 8
+
+lax_convolve = partial(lax.conv_general_dilated, dimension_numbers=("NHWC", "HWIO", "NHWC"))
 
 
 def _rows(x: Array) -> Array:
@@ -33,12 +35,16 @@ def _taps(x: Array, size: int, stride: int, padding: int, fill: float = 0) -> li
     ]
 
 
+def _reverse_padding(
+    y: Array, shape: tuple[int, ...], size: int, stride: int, padding: int
+) -> list[tuple[int, int]]:
+    """Margins for the output y, dilated by the stride, that lead back to an input of `shape`."""
+    return [(size - 1 - padding, shape[axis] + padding - 1 - (y.shape[axis] - 1) * stride) for axis in (1, 2)]
+
+
 def _reverse_taps(y: Array, shape: tuple[int, ...], size: int, stride: int, padding: int) -> list[Array]:
     """The transpose of each of `_taps`: the output map y, put back on an input of `shape` among zeros."""
-    edges = [
-        (size - 1 - padding, shape[axis] + padding - 1 - (y.shape[axis] - 1) * stride, stride - 1)
-        for axis in (1, 2)
-    ]
+    edges = [(*ends, stride - 1) for ends in _reverse_padding(y, shape, size, stride, padding)]
     spread = lax.pad(y, jnp.zeros((), y.dtype), [(0, 0, 0), *edges, (0, 0, 0)])
     return _taps(spread, size, stride=1, padding=0)[::-1]
 
@@ -63,6 +69,31 @@ def _matmul_backward(saved: tuple[Array, Array], grad: Array) -> tuple[Array, Ar
 
 
 matmul.defvjp(lambda x, kernel: (matmul(x, kernel), (x, kernel)), _matmul_backward)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(2, 3))
+def convolve(x: Array, kernel: Array, stride: int, padding: int) -> Array:
+    """Convolve with kernel [k, k, C, F]."""
+    return lax_convolve(x, kernel, (stride, stride), [(padding, padding)] * 2)
+
+
+def _convolve_backward(
+    stride: int, padding: int, saved: tuple[Array, Array], grad: Array
+) -> tuple[Array, Array]:
+    # The automatic gradient permutes the axes. Inside a scan XLA does not put them back in order,
+    # and falls to a convolution that is about 30 times slower.
+    x, kernel = saved
+    size, strides = len(kernel), (stride, stride)
+    margins = _reverse_padding(grad, x.shape, size, stride, padding)
+    grad_x = lax_convolve(grad, kernel[::-1, ::-1].mT, (1, 1), margins, lhs_dilation=strides)
+    margins = [(padding, size - 1 - after) for _, after in margins]
+    grad_kernel = lax_convolve(
+        x.swapaxes(0, 3), grad.transpose(1, 2, 0, 3), (1, 1), margins, rhs_dilation=strides
+    )
+    return grad_x, grad_kernel.transpose(1, 2, 0, 3)
+
+
+convolve.defvjp(lambda x, kernel, *window: (convolve(x, kernel, *window), (x, kernel)), _convolve_backward)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2, 3))

@@ -46,13 +46,9 @@ def convolve(x: Array, kernel: Array, stride: int, padding: int, dtype: DTypeLik
             return matmul(x[:, ::stride, ::stride], kernel[0, 0], dtype)
         if (size, stride, padding) == (3, 1, 1) and min(inputs, features) >= winograd.FEWEST_CHANNELS:
             return winograd.convolve(x, kernel)
-    return lax.conv_general_dilated(
-        x,
-        kernel,
-        (stride, stride),
-        [(padding, padding)] * 2,
-        dimension_numbers=("NHWC", "HWIO", "NHWC"),
-        feature_group_count=groups,
+        return cpu_ops.convolve(x, kernel, stride, padding)
+    return cpu_ops.lax_convolve(
+        x, kernel, (stride, stride), [(padding, padding)] * 2, feature_group_count=groups
     )
 
 

@@ -12,6 +12,8 @@ from einops import rearrange
 from jax import Array
 from numpy.lib.stride_tricks import sliding_window_view
 
+from fbp_jax.models import cpu_ops
+
 FEWEST_CHANNELS = 128  # With fewer, moving the tiles about costs more than the products save.
 
 _POINTS = np.array([0, 1, -1, 2, -0.5])  # And infinity. These keep rounding errors small.
@@ -64,7 +66,7 @@ def _backward(saved: tuple[Array, Array], grad: Array) -> tuple[Array, Array]:
 @jax.custom_vjp
 def convolve(x: Array, kernel: Array) -> Array:
     """Convolve x [B, H, W, C] with kernel [3, 3, C, F], at stride 1 with padding 1."""
-    return jax.lax.conv_general_dilated(x, kernel, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC"))
+    return cpu_ops.convolve(x, kernel, 1, 1)
 
 
 convolve.defvjp(_forward, _backward)

@@ -62,7 +62,7 @@ def majority_chances(votes: np.ndarray, score: np.ndarray) -> np.ndarray:
 
 
 def _fit_panel(votes: np.ndarray, score: np.ndarray) -> _Panel:
-    """An ordered probit regression of the votes on the score. Its cuts give a rare class its own threshold."""
+    """An ordered probit regression of the votes on the score."""
     histograms = votes / votes.sum(1, keepdims=True)
     counts = histograms.sum(0) + 0.5
     cuts = 1.5 * ndtri(counts.cumsum()[:-1] / counts.sum())

@@ -30,8 +30,8 @@ def ticks(low: float, high: float, whole: bool = False) -> np.ndarray:
     """About six round numbers, from at or below `low` to at or above `high`."""
     if high - low <= 1e-9 * max(abs(high), 1e-9):
         low, high = low - (abs(low) / 10 or 1), high + (abs(high) / 10 or 1)
-    power = 10.0 ** math.floor(math.log10((high - low) / 6))
-    step = max(next(power * m for m in (1, 2, 5, 10) if power * m * 6.001 >= high - low), float(whole))
+    power = 10.0 ** math.floor(math.log10((high - low) / 7))
+    step = max(next(power * m for m in (1, 2, 5, 10) if power * m * 7.001 >= high - low), float(whole))
     return np.arange(math.floor(low / step + 1e-6), math.ceil(high / step - 1e-6) + 1) * step
 
 

@@ -27,7 +27,8 @@ def line_chart(
 ) -> Markup:
     """`percent` writes shares as percentages. `diagonal` gives both axes one range, and draws y = x."""
     canvas = Canvas(title, series)
-    for index, points in enumerate(_place(canvas, series, percent, log_x, diagonal)):
+    # Backwards, so that the first series lies on top.
+    for index, points in reversed([*enumerate(_place(canvas, series, percent, log_x, diagonal))]):
         path = " ".join(f"{x:g},{y:g}" for x, y in points)
         canvas.draw(
             "polyline",
@@ -102,7 +103,7 @@ def heatmap(
     canvas = Canvas(title, left=margin_for(rows, _ROW_LETTERS))
     width, height = canvas.categories(columns), (canvas.bottom - canvas.top) / len(rows)
     texts = {at: format(value, cell_format) for at, value in np.ndenumerate(values) if np.isfinite(value)}
-    size = min(12.0, 0.6 * height, 1.5 * width / max(map(len, texts.values()), default=1))
+    size = min(12.0, 0.6 * height, 1.35 * width / max(map(len, texts.values()), default=1))
     for (row, column), text in texts.items():
         x, y, shade = canvas.left + width * column, canvas.top + height * row, shades[row, column] ** 0.7
         fill = "#" + "".join(

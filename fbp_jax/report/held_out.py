@@ -121,7 +121,8 @@ def _calibration(data: Dataset, outputs: Arrays, found: dict[str, Any]) -> Marku
     return figure(
         chart,
         f"Below the dashed line is overconfident. The mean gap is {found['model']['ece']:.1%}. "
-        f"Tenths of confidence with under {_FEWEST_IN_BIN} images are left out.",
+        f"Tenths of confidence with under {_FEWEST_IN_BIN} images are left out."
+        + " The two lines coincide." * np.allclose(outputs["probs"], outputs["prior_probs"], atol=1e-4),
     )
 
 

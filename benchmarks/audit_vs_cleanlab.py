@@ -1,7 +1,6 @@
 """Compare `fbp audit` with cleanlab on a run that trained on fewer votes than its data has.
 
-    fbp train --config scut5500_cpu --method panel --data SCUT-FBP5500_v2 --workdir run \
-        --config.data.fold=1 --config.data.votes_per_image=1
+    fbp train --data SCUT-FBP5500_v2 --workdir run --config.data.fold=1 --config.data.votes_per_image=1
     pip install cleanlab
     python benchmarks/audit_vs_cleanlab.py run
 

@@ -23,7 +23,7 @@ class Audit:
     def __init__(self, run: Run) -> None:
         out_of_fold, everything = run.arrays("out_of_fold"), run.training_dataset
         self.data, self.score = everything.take(out_of_fold["rows"]), out_of_fold["score"]
-        self.chances = majority_chances(self.data.votes, self.score)
+        self.chances = majority_chances(self.data.votes, out_of_fold["probs"], self.score)
         self.doubt = 1 - self.chances[np.arange(len(self.data)), self.data.labels]
         self.suggested = self.chances.argmax(1)
         self.order = np.argsort(-self.doubt, kind="stable")
@@ -52,7 +52,10 @@ class Audit:
     @property
     def verdict(self) -> str:
         disputed = int((self.suggested != self.data.labels).sum())
-        return f"For {disputed:,} of {len(self.data):,} training labels, another class is likelier."
+        text = f"For {disputed:,} of {len(self.data):,} training labels, another class is likelier."
+        if self.data.votes.sum(1).max() < 1.5:
+            text += " Each label counts as one rater's vote; a whole panel's deserves less doubt."
+        return text
 
 
 def write(run: Run, path: Path) -> str:

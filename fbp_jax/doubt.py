@@ -1,8 +1,9 @@
-"""Which class a very large panel would choose, given an image's votes and a score that did not see them.
+"""Which class a very large panel would choose, given an image's votes and predictions that did not see them.
 
-Each image has a hidden position on the scale: what the score predicts, plus the predictor's error. A vote is
-that position plus the rater's own noise, cut into classes, or now and then a slip to any class. Positions are
-in units in which the error and the noise together have variance 1.
+Two views are pooled. In one, the predicted probabilities are a few more votes beside the real ones. In the
+other, each image has a hidden position on the scale: what the predicted score says, plus the predictor's
+error. A vote is that position plus the rater's noise, cut into classes, or now and then a slip to any class.
+Positions are in units in which the error and the noise together have variance 1.
 """
 
 from typing import NamedTuple
@@ -11,6 +12,9 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import logsumexp, ndtr, ndtri, softmax
 
+_PREDICTION_VOTES = 10
+_RARE = 1 / 3  # of an even share of the votes
+_MOST_BENEFIT = 10
 _USUAL_ERROR = 0.3  # the predictor's share of that variance, where no image has two votes to tell it by
 _ERRORS = np.linspace(0.05, 0.95, 19)
 _SHAPE_VOTES = 30  # The bell shape of an image's votes counts as this many, so that more can overrule it.
@@ -30,9 +34,28 @@ class _Panel(NamedTuple):
         return (1 - self.slips) * np.diff(below, prepend=0, append=1) + self.slips / (len(self.cuts) + 1)
 
 
-def majority_chances(votes: np.ndarray, score: np.ndarray) -> np.ndarray:
-    """[N, K] the chance that each class is the panel's favourite, from `votes` [N, K] and `score` [N]."""
-    votes, score = votes.astype(np.float64), score.astype(np.float64)
+def majority_chances(votes: np.ndarray, probs: np.ndarray, score: np.ndarray) -> np.ndarray:
+    """[N, K] the chance that each class is the favourite, from `votes`, `probs` [N, K] and `score` [N]."""
+    votes = votes.astype(np.float64)
+    total = votes.sum(1, keepdims=True)
+    by_classes = _largest_share(votes + _PREDICTION_VOTES * probs)
+    # Only the position lets votes for 2 and 4 speak for 3, so it weighs more as the votes grow in number.
+    weight = 2 / (2 + total)
+    pooled = by_classes**weight * _by_position(votes, score.astype(np.float64)) ** (1 - weight)
+    pooled *= _benefit_of_doubt(votes / total) ** (votes / total**2)
+    return pooled / pooled.sum(1, keepdims=True)
+
+
+def _benefit_of_doubt(histograms: np.ndarray) -> np.ndarray:
+    """[K] a factor on the odds of a class for an image that was voted into it.
+
+    A predictor seldom dares to name a rare class, so without this nearly all its labels would be doubted.
+    """
+    rare = _RARE / histograms.shape[1]
+    return rare / histograms.mean(0).clip(rare / _MOST_BENEFIT, rare)
+
+
+def _by_position(votes: np.ndarray, score: np.ndarray) -> np.ndarray:
     score = (score - score.mean()) / (score.std() + 1e-9)
     some = np.random.default_rng(0).permutation(len(votes))[:_MOST_FITTED]
     panel = _fit_panel(votes[some], score[some])

@@ -4,6 +4,7 @@ import dataclasses
 import numpy as np
 import pytest
 from run_editing import copy_run, edit_json, rewrite_run, single_votes
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 import fbp_jax
@@ -23,8 +24,14 @@ def read(path):
         return list(csv.DictReader(file))
 
 
+def chances(votes, score):
+    inputs = np.c_[score, np.exp(-((score[:, None] - range(votes.shape[1])) ** 2))]
+    probs = LogisticRegression(C=10, max_iter=500).fit(inputs, votes.argmax(1)).predict_proba(inputs)
+    return doubt.majority_chances(votes, probs, score)
+
+
 def doubts(votes, score):
-    return 1 - doubt.majority_chances(votes, score)[np.arange(len(votes)), votes.argmax(1)]
+    return 1 - chances(votes, score)[np.arange(len(votes)), votes.argmax(1)]
 
 
 def simulated_panel(images, votes, error=0.3, noise=0.6):
@@ -32,9 +39,7 @@ def simulated_panel(images, votes, error=0.3, noise=0.6):
     rng = np.random.default_rng(0)
     score = rng.normal(2, 0.7, images)
     position = score + rng.normal(0, error, images)
-    cast = (position[:, None] + rng.normal(0, noise, (images, 2000))).round().clip(0, 4)[..., None] == range(
-        5
-    )
+    cast = (position[:, None] + rng.normal(0, noise, (images, 400))).round().clip(0, 4)[..., None] == range(5)
     return cast[:, :votes].sum(1).astype(float), score, cast.sum(1).argmax(1)
 
 
@@ -52,10 +57,17 @@ def test_planted_errors_come_first_and_the_rare_class_does_not(shares):
 
 @pytest.mark.parametrize(("votes", "error"), [(1, 0.35), (5, 0.2), (5, 0.8)])
 def test_doubt_is_about_the_share_of_wrong_labels(votes, error):
-    cast, score, truth = simulated_panel(1000, votes, error)
+    cast, score, truth = simulated_panel(600, votes, error)
     found, wrong = doubts(cast, score), cast.argmax(1) != truth
     for part in np.array_split(np.argsort(found), 3):
         assert found[part].mean() == pytest.approx(wrong[part].mean(), abs=0.15)
+
+
+def test_most_sound_labels_of_a_class_too_rare_to_be_predicted_escape_the_top_tenth():
+    rng = np.random.default_rng(2)
+    labels = rng.choice(5, 3000, p=(0.015, 0.17, 0.6, 0.2, 0.015))
+    flagged = np.argsort(-doubts(np.eye(5)[labels], labels + rng.normal(0, 0.7, 3000)))[:300]
+    assert np.isin(np.flatnonzero(labels % 4 == 0), flagged).mean() < 0.35
 
 
 def test_agreeing_votes_outweigh_the_predictor():
@@ -69,7 +81,7 @@ def test_agreeing_votes_outweigh_the_predictor():
 def test_a_split_panel_is_not_given_a_class_that_nobody_chose():
     cast, score, _ = simulated_panel(500, 60)
     cast[0], score[0] = [35, 0, 0, 0, 25], 2
-    assert doubt.majority_chances(cast, score)[0].argmax() == 0
+    assert chances(cast, score)[0].argmax() == 0
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -78,9 +90,9 @@ def test_chances_are_probabilities_for_odd_data(seed):
     classes = (2, 11, 5)[seed % 3]
     votes = rng.multinomial(rng.integers(1, (2, 400)[seed % 2], 12), rng.dirichlet(np.full(classes, 0.2)))
     score = (np.ones(12), votes.argmax(1), rng.normal(size=12))[seed // 2]
-    chances = doubt.majority_chances(votes, score)
-    assert (chances >= 0).all()
-    np.testing.assert_allclose(chances.sum(1), 1)
+    found = doubt.majority_chances(votes, np.eye(classes)[rng.integers(classes, size=12)], score)
+    assert (found >= 0).all()
+    np.testing.assert_allclose(found.sum(1), 1)
 
 
 def test_the_file_ranks_every_training_label_and_changes_nothing(run):

@@ -99,7 +99,7 @@ def test_hostile_names_stay_text(run, quick_intervals):
     labels, hostile = np.arange(40) % 2, np.full(40, HOSTILE + "\x01\udc80")
     cast = Ratings(np.arange(40), hostile, labels + 1.0)
     data = single_votes(labels, [HOSTILE, "</svg>"], files=hostile, groups=hostile, ratings=cast)
-    root = page(rewrite_run(run, dataclasses.replace(data, name=HOSTILE), labels + 1.0, held_out=10))
+    root = page(rewrite_run(run, data, labels + 1.0, held_out=10))
     assert root.find(".//{*}script") is None
     for anchor in ("groups", "confusion", "classes", "doubtful-labels", "raters", "model-card"):
         assert HOSTILE in text(section(root, anchor))

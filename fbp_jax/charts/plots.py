@@ -72,7 +72,7 @@ def bar_chart(
     slot = canvas.categories(categories)
     width = min(0.8 * slot / len(series), 44)
     for index, (name, values) in enumerate(heights.items()):
-        for at in np.flatnonzero(np.isfinite(values)):
+        for at in np.flatnonzero(np.isfinite(values)).tolist():
             x = canvas.left + slot * (at + 0.5) + width * (index - len(series) / 2)
             top, bottom = np.sort(place(np.array([0, values[at]])))
             tip = element("title", f"{name}, {categories[at]}: {values[at]:{'.1%' if percent else '.4g'}}")

@@ -13,12 +13,15 @@ GIST = "A score estimates one panel's opinion of a photo. It is no measure of a 
 
 def data_title(run: Run) -> str:
     name = run.dataset.name
-    return KNOWN[name].title if name in KNOWN else name
+    return KNOWN[name].title if name in KNOWN else "Demo data" if name == "demo" else "Own ratings"
 
 
 def section(run: Run) -> Section:
     data, config, split = run.training_dataset, run.config, run.splits[FINAL]
-    terms = KNOWN[data.name].licence if data.name in KNOWN else "Ask whoever owns the photos and the ratings."
+    unnamed = (
+        "The demo's faces are drawn." if data.name == "demo" else "Ask the owners of the photos and ratings."
+    )
+    terms = KNOWN[data.name].licence if data.name in KNOWN else unnamed
     votes = np.median(data.votes.sum(1))
     ratings = (
         "a mean rating" if data.kind == "means" else f"a median of {votes:g} vote{'' if votes == 1 else 's'}"

@@ -37,7 +37,7 @@ def sections(run: Run) -> list[Section]:
     outputs = run.arrays("outputs")
     data = run.dataset.take(outputs["rows"])
     made = [
-        _results(found),
+        _results(found, run.config.data.votes_per_image),
         Section("Predictions", figures(_scores(data, outputs), _calibration(data, outputs, found))),
         _confusion(data, outputs, found),
     ]
@@ -51,7 +51,7 @@ def _estimate(key: str, value: float | None, interval: list[float] | None) -> Ma
     return join(f"{value:{style}} ", element("small", f"{interval[0]:{style}} to {interval[1]:{style}}"))
 
 
-def _results(found: dict[str, Any]) -> Section:
+def _results(found: dict[str, Any], votes_per_image: int) -> Section:
     intervals = found["intervals"]
     columns = {
         "Model": (found["model"], intervals["model"]),
@@ -75,6 +75,8 @@ def _results(found: dict[str, Any]) -> Section:
     crossed = found["evaluated_on"] == "cross_validation"
     images = "images, each scored by a model that did not train on it" if crossed else "test images"
     text = f"On {found['images']:,} {images}. Beside each figure is its 95% bootstrap interval."
+    if votes_per_image:
+        text += f" Training saw {votes_per_image} of each image's votes, and these figures are against all."
     if panel := found["reliability"]:
         text += (
             f" The panel's own reliability is {panel['icc']:.2f} (ICC, {panel['median_votes']:g} votes an "
@@ -122,7 +124,8 @@ def _calibration(data: Dataset, outputs: Arrays, found: dict[str, Any]) -> Marku
         chart,
         f"Below the dashed line is overconfident. The mean gap is {found['model']['ece']:.1%}. "
         f"Tenths of confidence with under {_FEWEST_IN_BIN} images are left out."
-        + " The two lines coincide." * np.allclose(outputs["probs"], outputs["prior_probs"], atol=1e-4),
+        + " The two lines coincide."
+        * np.allclose(outputs["probs"], outputs["prior_probs"], atol=1e-4),
     )
 
 

@@ -65,8 +65,10 @@ def escape_latex(text: str) -> str:
     return "".join(_LATEX.get(char, char) for char in " ".join(text.split()))
 
 
-def markdown(title: str, notes: Sequence[str], tables: Sequence[Table], figures: dict[str, str]) -> str:
-    """`figures` has a caption for each picture's file."""
+def markdown(
+    title: str, notes: Sequence[str], tables: Sequence[Table], figures: Sequence[tuple[str, list[str]]]
+) -> str:
+    """Each of `figures` is a caption, and the files that are shown side by side under it."""
     parts = [f"# {escape_markdown(title)}", *map(escape_markdown, notes)]
     for table in tables:
         head, *body = table.grid(lambda texts: escape_markdown(" ".join(texts)))
@@ -75,8 +77,8 @@ def markdown(title: str, notes: Sequence[str], tables: Sequence[Table], figures:
         parts += [f"## {escape_markdown(table.title)}", lines, escape_markdown(table.note)]
     if figures:
         parts.append("## Figures")
-    for file, caption in figures.items():
-        parts += [escape_markdown(caption), f"![Chart]({file})"]
+    for caption, files in figures:
+        parts += [escape_markdown(caption), " ".join(f"![Chart]({file})" for file in files)]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 

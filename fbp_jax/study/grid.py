@@ -73,7 +73,7 @@ class Block:
 def lay_out(study: Study, workdir: Path, overrides: Mapping[str, Any]) -> list[Block]:
     """Resolve and check the config of every cell. Nothing is written."""
     points = sum(math.prod(map(len, sweep.values())) for sweep in study.sweeps)
-    sizes = map(len, [study.datasets, study.conditions, study.rows, *study.repeats.values()])
+    sizes = [len(study.datasets), len(study.conditions), len(study.rows), *map(len, study.repeats.values())]
     if (count := points * math.prod(sizes)) > MOST_CELLS:
         raise FbpError(f"This study has {count:,} cells, and the most is {MOST_CELLS:,}. Divide it.")
     if "data.path" in overrides and len(study.datasets) > 1:
@@ -150,10 +150,11 @@ def why_missing(cell: Cell, wanted: set[Path]) -> str:
     if cell.folder.exists():
         return "Not finished."
     ours, changes = identity(cell.config), []
-    for run in _runs(cell.folder.parent, _stem(cell.config), leaving_out=wanted):
+    for run in _runs(cell.folder.parent, f"{_stem(cell.config)}-", leaving_out=wanted):
         theirs = identity(run.config)
         changes.append([f"{k}={theirs.get(k)}, not {v}" for k, v in ours.items() if theirs.get(k) != v])
-    return "Not run." + (f" The nearest run has {'; '.join(min(changes, key=len))}." if changes else "")
+    changes.sort(key=len)
+    return "Not run." + (f" The nearest run has {'; '.join(changes[0])}." if changes else "")
 
 
 def _cell(title: str, source: str, settings: dict[str, Any], home: Path, begun: Mapping[str, Path]) -> Cell:
@@ -167,9 +168,7 @@ def _cell(title: str, source: str, settings: dict[str, Any], home: Path, begun: 
 
 
 def _stem(config: ConfigDict) -> str:
-    return (
-        slug(config.method) + (f"-fold{config.data.fold}" if config.data.fold else "") + f"-seed{config.seed}"
-    )
+    return slug(config.method) + (f"-fold{config.data.fold}" if config.data.fold else "") + f"-seed{config.seed}"
 
 
 def _runs(home: Path, stem: str = "", leaving_out: set[Path] | None = None) -> Iterator[Run]:

@@ -8,9 +8,10 @@ from typing import Any
 from fbp_jax.errors import listing
 from fbp_jax.storage import replacing
 from fbp_jax.study import formats, tables
+from fbp_jax.study.figures import figures
 from fbp_jax.study.grid import Block
 from fbp_jax.study.results import collect
-from fbp_jax.study.spec import FIGURES, Study
+from fbp_jax.study.spec import FIGURES, Study, slug
 
 log = logging.getLogger("fbp_jax")
 
@@ -29,10 +30,16 @@ def write_results(study: Study, blocks: list[Block], overrides: Mapping[str, Any
         else:
             (folder / f"{name}.csv").unlink(missing_ok=True)
 
-    captions: dict[str, str] = {}
     for kind in FIGURES:
         for old in folder.glob(f"{kind}-*.svg"):
             old.unlink()
+    captions = []
+    for number, figure in enumerate(figures(study, summaries), 1):
+        stem = f"{figure.kind}-{number}-{slug(figure.caption.rpartition(': ')[0])}"
+        files = [f"{stem}-{letter}.svg" for letter in "ab"[: len(figure.panels)]]
+        for file, panel in zip(files, figure.panels, strict=True):
+            _write(folder / file, panel)
+        captions.append((figure.caption, files))
 
     changed = ", ".join(f"{key}={value}" for key, value in overrides.items() if key != "data.path")
     notes = [study.note, changed and f"Set on the command line, for every run: {changed}."]

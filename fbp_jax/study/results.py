@@ -4,6 +4,7 @@ import functools
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +24,7 @@ class Result:
     run: Run
     sample: Sample
     times: dict[str, float]  # seconds, by column
+    curve: list[dict[str, Any]]  # the denoiser's training records
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,8 @@ def _read(cell: Cell) -> Result:
     if not len(outputs["rows"]):
         raise FbpError("It trained on every image, so it has no held-out figures.")
     times = {column: seconds[stage] for column, stage in STAGES.items() if stage in seconds}
-    return Result(cell, run, Sample(run.dataset.take(outputs["rows"]), outputs), times)
+    curve = [record for record in run.curves() if record["stage"] == "diffusion"]
+    return Result(cell, run, Sample(run.dataset.take(outputs["rows"]), outputs), times, curve)
 
 
 def _summary(line: Line, results: dict[Path, Result]) -> Summary:

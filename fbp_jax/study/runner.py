@@ -88,18 +88,20 @@ def _attempt(cell: Cell, shared: Path) -> str:
         cell.folder.mkdir(parents=True, exist_ok=True)
         # Another study in this folder may be training the same cell: wait for it.
         devices.on_main(lambda: stack.enter_context(FileLock(cell.folder / ".cell.lock")))
-        finished, reason = cell.finished, ""
-        if finished and (absence := _unreadable(cell)):
+        finished, failure, reason = cell.finished, cell.folder / FAILURE, ""
+        if finished and not failure.exists() and (absence := _unreadable(cell)):
             log.warning("Kept as it finished, though its data could not be checked: %s", absence)
             return ""
-        devices.on_main(lambda: (cell.folder / FAILURE).unlink(missing_ok=True))
+        if not finished:  # A finished cell that failed its check stays out until it passes one.
+            failure.unlink(missing_ok=True)
         try:
             pipeline.run_training(cell.config, cell.folder, shared=shared)
+            failure.unlink(missing_ok=True)
         except Exception as error:  # Ctrl-C and SIGTERM are not of this kind, and end the study.
             expected = isinstance(error, FbpError | OSError)
             reason = str(error) if isinstance(error, FbpError) else f"{type(error).__name__}: {error}"
             log.error("The cell failed: %s", reason, exc_info=not expected)
-            with replacing(cell.folder / FAILURE) as scratch:
+            with replacing(failure) as scratch:
                 scratch.write_text(reason, encoding="utf-8", errors="backslashreplace")
     if not finished:
         jax.clear_caches()

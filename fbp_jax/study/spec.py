@@ -187,7 +187,7 @@ def _check_keys(table: dict[str, Any], kinds: Mapping[str, Any], where: str) -> 
 def _check_list(values: list[Any], kind: type, key: str) -> None:
     for place, value in enumerate(values):
         _check_kind(value, kind, f"each of {key}")
-        if value in values[:place]:
+        if value in values[:place] and key not in _SECTIONS:
             raise FbpError(f"{key} has {value!r} twice.")
 
 

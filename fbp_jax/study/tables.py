@@ -61,9 +61,7 @@ def runs_table(everything: Summaries) -> Table:
                     "Images": len(result.sample.data),
                 }
                 where = {"Folder": "/".join(folder.parts[-3:])}
-                records.append(
-                    _context(block) | _names(summary) | run | _numbers(figures, [*COLUMNS]) | where
-                )
+                records.append(_context(block) | _names(summary) | run | _numbers(figures, [*COLUMNS]) | where)
     return Table("runs", "Each run", records)
 
 
@@ -99,15 +97,11 @@ def _number(estimate: Estimate, name: str, sign: str = "") -> Number:
 
 
 def _numbers(figures: Mapping[str, Estimate], columns: Sequence[str]) -> dict[str, Any]:
-    return {
-        COLUMNS[name].heading: _number(figures[name], name) if name in figures else None for name in columns
-    }
+    return {COLUMNS[name].heading: _number(figures[name], name) if name in figures else None for name in columns}
 
 
 def _groups(summary: Summary, columns: Sequence[str]) -> Iterator[dict[str, Any]]:
-    names = {
-        str(name) for s in summary.samples if s.data.groups is not None for name in np.unique(s.data.groups)
-    }
+    names = {str(name) for s in summary.samples if s.data.groups is not None for name in np.unique(s.data.groups)}
     for name in sorted(names):
         samples = [s.of_group(name) for s in summary.samples if name in np.asarray(s.data.groups)]
         yield (

@@ -107,7 +107,7 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     if overrides and args.command not in (commands.train, commands.prepare, commands.fetch, commands.study):
         parser.error("a run's config is fixed, so this command takes no --config.KEY")
     args.read = {
-        f.name: value for f in dataclasses.fields(ReadOptions) if (value := getattr(args, f.name, None))
+        f.name: given for f in dataclasses.fields(ReadOptions) if (given := getattr(args, f.name, None))
     }
     args.overrides = overrides | {f"data.read.{name}": value for name, value in args.read.items()}
     return args

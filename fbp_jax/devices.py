@@ -3,6 +3,7 @@
 import functools
 import importlib.util
 import logging
+import math
 import os
 import shutil
 import subprocess
@@ -21,18 +22,30 @@ from fbp_jax.storage import cache_dir
 
 log = logging.getLogger("fbp_jax")
 
+_PIXELS_IN_CACHE = 256 * 256
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "cpu": {"xla_cpu_prefer_vector_width": 512},
+    "gpu": {
+        # A step is hundreds of tiny kernels. With convolutions let in, they launch as one CUDA graph.
+        "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,CONVOLUTION,DYNAMIC_SLICE_FUSION",
+        "xla_gpu_graph_min_graph_size": 1,
+        "xla_gpu_command_buffer_scheduling_mode": "CONCURRENT",
+        "xla_gpu_enable_triton_gemm": False,  # Tuning its own matrix kernels takes longer than it saves.
+    },
+}
+
 
 @functools.cache
 def start(*, join: bool = True) -> None:
     """Turn on the compilation cache, join the job's other processes, and insist on the GPU if there is one."""
-    if not jax.config.jax_compilation_cache_dir:
+    if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(cache_dir() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
     if join and not jax.distributed.is_initialized():
         _join()
     if not is_main():
         log.setLevel(logging.ERROR)
-    if on_cpu() and not jax.config.jax_platforms and _has_nvidia_gpu():
+    if on_cpu() and not jax.config.values["jax_platforms"] and _has_nvidia_gpu():
         raise FbpError(
             "This machine has an NVIDIA GPU, but JAX cannot use it. Install the CUDA build with "
             '`pip install "jax[cuda12]"` (or `make install CUDA=1`); it needs driver 525 or later, and no '
@@ -103,8 +116,17 @@ def training_dtype(precision: str) -> Any:
 
 
 def inference_batch() -> int:
-    """Images a call, over all devices. A CPU is fastest with few, which stay in its caches."""
-    return (4 if on_cpu() else 64) * jax.device_count()
+    """Images a call, over all devices."""
+    return (8 if on_cpu() else 64) * jax.device_count()
+
+
+def in_pieces(function: Callable[[jax.Array], Any], images: jax.Array) -> Any:
+    """`function(images)`, for one that treats each image alone. A CPU takes a few at a time, to stay in cache."""
+    if not on_cpu() or jax.device_count() > 1:
+        return function(images)
+    piece = math.gcd(len(images), 2 ** max(0, int(math.log2(_PIXELS_IN_CACHE / images[0, ..., 0].size))))
+    pieces = jax.lax.map(function, images.reshape(-1, piece, *images.shape[1:]))
+    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), pieces)
 
 
 def check_batch_size(batch_size: int) -> None:
@@ -140,9 +162,9 @@ def place(tree: Any, axis: int | None = None) -> Any:
 
 def replicating(function: Callable) -> Callable:
     """`function` compiled so that every process can read its whole result."""
-    return jax.jit(function, out_shardings=sharding())
+    return jax.jit(function, out_shardings=sharding(), compiler_options=options())
 
 
 def options() -> dict[str, Any]:
-    """XLA's options for a training step."""
-    return {}
+    """XLA's options for this platform."""
+    return _OPTIONS.get(jax.default_backend(), {})

@@ -19,9 +19,11 @@ from fbp_jax.models.backbones import BACKBONES
 from fbp_jax.models.dinov2 import DINOv2, patch_grid
 from fbp_jax.progress import Progress
 from fbp_jax.storage import cache_dir, digest, replacing
+from fbp_jax.training.loop import INIT_GENERATOR
 
 log = logging.getLogger("fbp_jax")
 
+_BANDS = 4
 _VERSION = 1  # Part of the cache's key: raise it when the same weights would give other features.
 
 
@@ -33,7 +35,7 @@ def starting_weights(config: ConfigDict) -> dict[str, Any]:
         return load_weights(config.prior.backbone, config.prior.weights)
     images = jax.ShapeDtypeStruct((1, config.data.image_size, config.data.image_size, 3), jnp.float32)
     initialise = jax.jit(lambda key: _backbone(config).init(key, jnp.zeros_like(images), False))
-    return jax.device_get(initialise(jax.random.key(config.seed)))
+    return jax.device_get(initialise(jax.random.key(config.seed, impl=INIT_GENERATOR)))
 
 
 def needs_pretrained(config: ConfigDict) -> bool:
@@ -53,24 +55,30 @@ def summary_width(config: ConfigDict) -> int:
     ].shape[-1]
 
 
-def _cells(feature_map: jax.Array, rows: int, columns: int) -> jax.Array:
-    batch, _, _, width = feature_map.shape
-    return jax.image.resize(feature_map, (batch, rows, columns, width), "linear").reshape(batch, -1)
+def _bands(feature_map: jax.Array) -> jax.Array:
+    """[B, h, w, F] to [B, 4 * F]: means over the middle half of the width, in four bands from brow to chin."""
+    batch, rows, columns, _ = feature_map.shape
+    middle = feature_map[:, :, columns // 4 : columns - columns // 4].mean(2)
+    return jnp.repeat(middle, _BANDS, axis=1).reshape(batch, _BANDS, rows, -1).mean(2).reshape(batch, -1)
 
 
 def extract(config: ConfigDict, variables: Any, images: jax.Array) -> jax.Array:
     """uint8 images to float16 features [B, D]: a summary of the whole image first, then finer detail."""
-    backbone, images = _backbone(config), to_unit_range(images)
+    return devices.in_pieces(functools.partial(_pool, _backbone(config), variables), to_unit_range(images))
+
+
+def _pool(backbone: nn.Module, variables: Any, images: jax.Array) -> jax.Array:
     if isinstance(backbone, DINOv2):
         layers = tuple(sorted({max(1, backbone.depth * n // 6) for n in (3, 4, 5, 6)}, reverse=True))
         parts = []
-        for tokens in backbone.apply(variables, images, layers, method="layer_tokens"):
-            parts += [tokens[:, 0], tokens[:, 1:].mean(1)]
+        taps: Any = backbone.apply(variables, images, layers, method="layer_tokens")
+        for tokens in taps:
+            parts += [tokens[:, 0], _bands(tokens[:, 1:].reshape(len(images), *patch_grid(images), -1))]
     else:
         feature_map: Any = backbone.apply(variables, images, False)
         # Unit length, since an untrained network's activations may be too small or large for float16.
         feature_map /= jnp.sqrt(jnp.mean(feature_map**2, (1, 2, 3), keepdims=True)) + 1e-30
-        parts = [feature_map.mean((1, 2)), _cells(feature_map, 2, 1)]
+        parts = [feature_map.mean((1, 2)), _bands(feature_map)]
     return jnp.concatenate(parts, axis=1).astype(jnp.float16)
 
 
@@ -83,7 +91,7 @@ def cached_features(config: ConfigDict, variables: Any, feed: Feed) -> np.ndarra
     hashes, size = feed.prepared.pixel_hashes, feed.prepared.size
     weights = hashlib.sha256()
     for leaf in jax.tree.leaves(variables):
-        weights.update(np.ascontiguousarray(leaf))
+        weights.update(np.ascontiguousarray(leaf).data)
     folder = cache_dir() / "features" / digest(_VERSION, config.prior.backbone, weights.hexdigest())
     folder.mkdir(parents=True, exist_ok=True)
     order = np.argsort(hashes)

@@ -34,8 +34,8 @@ def fit_ridge(
     weight = weight / weight.mean()
     root = np.sqrt(weight).astype(np.float32)[:, None]
     blocks = list(_whole_units(unit))
-    centre = sum(weight[block] @ features[rows[block]] for block in blocks) / count
-    variance = sum(weight[block] @ (features[rows[block]] - centre) ** 2 for block in blocks) / count
+    centre = np.sum([weight[block] @ features[rows[block]] for block in blocks], 0) / count
+    variance = np.sum([weight[block] @ (features[rows[block]] - centre) ** 2 for block in blocks], 0) / count
     spread = np.sqrt(variance + 1e-4 * variance.mean() + 1e-12).astype(np.float32)
     centre, offset = centre.astype(np.float32), weight @ targets / count
     outcome = ((targets - offset) * root).astype(np.float32)
@@ -48,7 +48,7 @@ def fit_ridge(
         energy, basis = _directions(whole @ whole.T)
         basis = whole.T @ (basis / np.sqrt(energy))
     else:
-        energy, basis = _directions(sum(x.T @ x for x in map(design, blocks)))
+        energy, basis = _directions(sum((x.T @ x for x in map(design, blocks)), np.zeros((width, width), np.float32)))
     projected = basis.T @ sum(design(block).T @ outcome[block] for block in blocks)
     shrink = (1 / (energy + width * penalties[:, None])).astype(np.float32)  # [P, R]
     coefficients = shrink[:, :, None] * projected  # [P, R, T]

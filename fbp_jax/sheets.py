@@ -1,6 +1,7 @@
 """Writing CSV files that are safe to open in a spreadsheet."""
 
 import csv
+import itertools
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -24,11 +25,12 @@ def cell(value: Any) -> str:
 
 
 def write_rows(stream: TextIO, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
-    # Quoting keeps a name whole where a spreadsheet splits at semicolons or tabs.
-    for values in ([*columns], *([row.get(column) for column in columns] for row in rows)):
-        cells = [cell(value) for value in values]
-        quoting = csv.QUOTE_ALL if any(re.search(r"[;\t\r]", text) for text in cells) else csv.QUOTE_MINIMAL
-        csv.writer(stream, lineterminator="\n", quoting=quoting).writerow(cells)
+    plain = csv.writer(stream, lineterminator="\n")
+    quoted = csv.writer(stream, lineterminator="\n", quoting=csv.QUOTE_ALL)
+    for row in itertools.chain([{column: column for column in columns}], rows):
+        cells = [cell(row.get(column)) for column in columns]
+        # Quoting keeps a name whole where a spreadsheet splits at semicolons or tabs.
+        (quoted if re.search(r"[;\t\r]", "".join(cells)) else plain).writerow(cells)
 
 
 def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:

@@ -98,4 +98,11 @@ class FeaturePrior(RidgePrior):
 
     def guide(self, variables: Tree, batch: Batch) -> Guide:
         guide = super().guide(variables, batch)
-        return guide._replace(mean=jnp.zeros_like(guide.mean), condition=guide.embedding)
+        # Centred and of about unit length, so that hundreds of features do not drown the label beside them.
+        condition = (guide.embedding - variables["centre"][: self.summary]) / variables["length"]
+        return guide._replace(mean=jnp.zeros_like(guide.mean), condition=condition)
+
+    def fit(self, job: Job) -> tuple[Tree, Columns]:
+        variables, columns = super().fit(job)
+        summaries = job.features()[job.split.train, : self.summary].astype(np.float32)
+        return variables | {"length": np.sqrt(summaries.var(0).sum()) + 1e-6}, columns

@@ -1,7 +1,5 @@
 """Priors that are fine-tuned on the labels: the paper's classifier, and DiffMIC's two streams."""
 
-from typing import Any
-
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -9,6 +7,7 @@ import optax
 from jax.typing import DTypeLike
 from ml_collections import ConfigDict
 
+from fbp_jax import devices
 from fbp_jax.data.dataset import Scale
 from fbp_jax.data.feed import Batch, Columns
 from fbp_jax.models.backbones import BACKBONES
@@ -37,7 +36,9 @@ class ClassifierPrior:
 
     def guide(self, variables: Tree, batch: Batch) -> Guide:
         """`batch["image"]` is in [0, 1]."""
-        logits: Any = self.network.apply(variables, batch["image"], False)
+        logits = devices.in_pieces(
+            lambda images: self.network.apply(variables, images, False), batch["image"]
+        )
         probs = nn.softmax(logits.joint)
         score = (probs * jnp.array(self.scale.values)).sum(-1)
         return Guide(probs, score, probs, probs, logits.embedding, tuple(map(nn.softmax, logits.streams)))

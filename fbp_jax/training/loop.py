@@ -28,6 +28,7 @@ from fbp_jax.training.optimizers import Metrics, Tree
 
 log = logging.getLogger("fbp_jax")
 
+INIT_GENERATOR = "philox4x32"  # A network's many draws compile three times faster than with the default.
 _MOST_STEPS_A_CALL = 64
 _RECORDS = 200  # points on a stage's curves
 
@@ -71,8 +72,9 @@ def advance(
     stage: Stage, state: Tree, feed: Feed, seed: int, start: int = 0
 ) -> Iterator[tuple[int, Tree, Any]]:
     """Train from step `start`, yielding (steps done, state, each metric of each step) after every call."""
-    # An accelerator would wait for Python between small steps, so one call scans many.
-    most = 1 if devices.on_cpu() and stage.images else _MOST_STEPS_A_CALL
+    # One call scans many steps: between calls an accelerator waits for Python, and a CPU maps its scratch
+    # memory afresh. A CPU's steps are slow, though, and a request to stop waits for the call to end.
+    most = 5 if devices.on_cpu() and stage.images else _MOST_STEPS_A_CALL
     length = max(n for n in range(1, most + 1) if math.gcd(stage.steps, start) % n == 0)
     indices = batch_indices(stage, seed)
 
@@ -103,7 +105,10 @@ def advance(
 
 
 def initial_state(stage: Stage, seed: int) -> Tree:
-    return devices.replicating(stage.init)(*devices.place((_key(seed, f"{stage.name} init"), stage.fixed)))
+    def init(words: jax.Array, fixed: Tree) -> Tree:
+        return stage.init(jax.random.wrap_key_data(words, impl=INIT_GENERATOR), fixed)
+
+    return devices.replicating(init)(*devices.place((_key(seed, f"{stage.name} init"), stage.fixed)))
 
 
 @dataclass

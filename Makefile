@@ -1,0 +1,45 @@
+# Each target builds .venv first if it is missing or out of date.
+# CUDA=1 takes the CUDA build where no GPU is visible, as on a login node. TPU=1 takes the TPU build.
+
+PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11; do \
+	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)
+CUDA ?= $(shell nvidia-smi -L 2>/dev/null | grep -q '^GPU' && echo 1)
+BUILD := $(if $(filter 1,$(TPU)),tpu,$(if $(filter 1,$(CUDA)),cuda12,cpu))
+VENV ?= .venv
+BIN := $(VENV)/bin
+COMMA := ,
+EXTRAS := dev$(if $(filter-out cpu,$(BUILD)),$(COMMA)$(BUILD))
+
+.PHONY: install demo test lint parity benchmark
+
+install: $(VENV)/installed-$(BUILD)
+
+$(VENV)/installed-%: pyproject.toml requirements.txt
+	@test -n "$(PYTHON)" || { echo "fbp-jax needs Python 3.11 or later. Name one with PYTHON=..."; exit 1; }
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --constraint requirements.txt --editable ".[$(EXTRAS)]"
+	touch $@
+
+demo: install
+	$(BIN)/fbp train --config demo --workdir runs/demo
+	$(BIN)/fbp report runs/demo
+
+test: install
+	$(BIN)/pytest -q -n 2 --dist loadfile
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# PyTorch gets an environment of its own, so that it never becomes a dependency by accident.
+.venv-torch/ready: benchmarks/requirements.txt pyproject.toml
+	$(MAKE) install VENV=.venv-torch
+	.venv-torch/bin/pip install --quiet --requirement benchmarks/requirements.txt
+	touch $@
+
+parity: .venv-torch/ready
+	.venv-torch/bin/python -m tests.parity.check --store
+
+benchmark: .venv-torch/ready
+	.venv-torch/bin/python -m benchmarks

@@ -1,0 +1,97 @@
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+from sklearn import metrics as reference
+from support import labelled
+
+from fbp_jax import metrics, readout
+from fbp_jax.parts.label_targets import sample_statistics
+
+
+@pytest.mark.parametrize(("classes", "seed"), [(2, 0), (5, 1), (5, 2), (11, 3)])
+def test_class_figures_match_scikit_learn(classes, seed):
+    rng = np.random.default_rng(seed)
+    labels, predicted = (rng.choice(classes, 60, p=rng.dirichlet(np.ones(classes))) for _ in range(2))
+    options = {"zero_division": 0, "labels": np.unique(labels)}
+    expected = {
+        "accuracy": reference.accuracy_score(labels, predicted),
+        "precision": reference.precision_score(labels, predicted, average="weighted", **options),
+        "recall": reference.recall_score(
+            labels, predicted, average="weighted" if classes == 2 else "macro", **options
+        ),
+        "f1": reference.f1_score(labels, predicted, average="weighted", **options),
+    }
+    assert metrics.class_figures(labels, predicted, classes) == pytest.approx(expected)
+
+
+def test_score_figures_match_scipy():
+    truth, score = np.random.default_rng(0).normal(size=(2, 50))
+    expected = {
+        "pearson": stats.pearsonr(truth, score)[0],
+        "mae": reference.mean_absolute_error(truth, score),
+        "rmse": reference.root_mean_squared_error(truth, score),
+    }
+    assert metrics.score_figures(truth, score) == pytest.approx(expected)
+
+
+def test_the_bootstrap_gives_the_binomial_interval():
+    right = np.arange(1100) < 858
+    low, high = metrics.bootstrap(lambda rows: {"accuracy": right[rows].mean()}, 1100)["accuracy"]
+    assert_allclose([low, high], [0.78 - 0.0245, 0.78 + 0.0245], atol=0.003)
+
+
+def test_calibration_error_weights_its_bins_by_size():
+    probs = np.array([[0.95, 0.05]] * 3 + [[0.35, 0.65]])
+    found = metrics.probability_figures(probs, np.array([0, 0, 1, 1]), probs.argmax(1))
+    assert found["ece"] == pytest.approx(0.75 * (0.95 - 2 / 3) + 0.25 * 0.35)
+
+
+def test_reliability_is_the_icc_of_a_one_way_anova():
+    rng = np.random.default_rng(0)
+    ratings = (rng.normal(2, 0.7, (80, 1)) + rng.normal(0, 0.8, (80, 6))).round().clip(0, 4).astype(int)
+    data = labelled(ratings[:, 0], votes=np.eye(5)[ratings].sum(1), scores=ratings.mean(1) + 1)
+    assert metrics.reliability(data)["icc"] == pytest.approx(1 - 1 / stats.f_oneway(*ratings).statistic)
+    assert metrics.reliability(labelled(ratings[:, 0])) is None
+
+
+def test_cards_paired_test_and_widths():
+    probs = np.random.default_rng(0).dirichlet([2, 1.6, 0.2], (4, 100))
+    probs[2], probs[3] = (0.5, 0.25, 0.25), (0.5, 0.5, 0)
+    found = sample_statistics(jnp.asarray(probs), jnp.tile(jnp.array([0.5, 0.4, 0.1]), (4, 1)))
+    expected = stats.ttest_rel(probs[:2, :, 0], probs[:2, :, 1], axis=1).pvalue
+    assert_allclose(found["p_value"], [*expected, 0, 1], atol=1e-4)
+    assert_allclose(found["width"], np.ptp(np.percentile(probs, [2.5, 97.5], axis=1), axis=0), atol=1e-6)
+
+
+def test_pavpu_counts_right_and_certain_with_wrong_and_uncertain():
+    probs = np.tile([0.8, 0.2], (5, 1))
+    outputs = {
+        "before": probs,
+        "sample_probs": probs,
+        "width": probs,
+        "p_value": np.array([0, 0, 0.5, 0, 0.5]),
+    }
+    found = metrics.sample_figures(np.array([0, 0, 0, 1, 1]), outputs)
+    assert (found["pavpu"], found["accuracy_certain"], found["width_wrong"]) == pytest.approx(
+        (0.6, 2 / 3, 0.2)
+    )
+
+
+@pytest.mark.parametrize("count", [40, 400])
+def test_conformal_ends_cover_nine_in_ten(count):
+    rng = np.random.default_rng(count)
+    covered = [np.diff(stats.t(3).cdf(readout.conformal_ends(rng.standard_t(3, count)))) for _ in range(300)]
+    assert np.mean(covered) == pytest.approx(0.9, abs=0.012)
+
+
+@pytest.mark.parametrize(("label", "used"), [(0, False), (1, True)])
+def test_the_matrix_is_used_only_if_it_helps_on_validation_images(label, used):
+    probs, is_val = np.tile([0.6, 0.4], (6, 1)), np.arange(6) < 2
+    data = labelled(np.where(is_val, label, 1 - label), classes=2)
+    matrix = np.array([[0.5, 0.5], [0, 1]])
+    constants = readout.calibrate(
+        {"before": probs, "prior_probs": probs}, data, is_val, matrix, "if_better", 0.7
+    )
+    assert constants["use_matrix"] == used

@@ -1,0 +1,65 @@
+"""The default recipe on tables of several kinds."""
+
+import shutil
+
+import numpy as np
+import pytest
+from support import demo_table, read_csv
+
+import fbp_jax
+from fbp_jax.cli import main
+from fbp_jax.data.demo import demo_dataset
+
+SMALL = {"miniature": True, "prior.weights": "none", "data.image_size": 48, "data.frame_faces": False}
+
+
+def test_intervals_and_probabilities_are_calibrated(panel_run):
+    figures = panel_run.metrics
+    assert 0.85 <= figures["model"]["coverage"] <= 0.95
+    assert figures["model"]["ece"] < 0.1
+    assert figures["model"]["log_loss"] < figures["prior"]["log_loss"] + 0.02
+
+
+def test_a_small_set_of_slider_means_is_cross_validated(tmp_path):
+    data = demo_dataset().take(np.arange(150))
+    means = 20 * data.scores - 9.5
+    lines = [f"{path},{mean:.2f}\n" for path, mean in zip(data.paths, means, strict=True)]
+    (tmp_path / "means.csv").write_text("photo,mean\n" + "".join(lines))
+    run = fbp_jax.train(data=tmp_path / "means.csv", workdir=tmp_path / "run", overrides=SMALL)
+    rows = read_csv(run.folder / "predictions.csv")
+    assert run.metrics["evaluated_on"] == "cross_validation"
+    assert sorted(row["file"] for row in rows) == sorted(data.paths)
+    assert run.metrics["model"]["pearson"] > 0.6 and 0.8 < run.metrics["model"]["coverage"] < 0.97
+    assert np.mean([float(row["score"]) for row in rows]) == pytest.approx(means.mean(), abs=2)
+    assert len(run.splits["final"].known) == 150
+
+
+def test_test_ratings_never_reach_the_model(tmp_path):
+    data, made = demo_dataset().take(np.arange(120)), []
+    held = np.arange(120) >= 100
+    for name, labels in (("true", data.labels), ("wrong", np.where(held, 4 - data.labels, data.labels))):
+        lines = [
+            f"{p},{k + 1},{'test' if h else 'train'}\n"
+            for p, k, h in zip(data.paths, labels, held, strict=True)
+        ]
+        (tmp_path / f"{name}.csv").write_text("image,label,split\n" + "".join(lines))
+        run = fbp_jax.train(data=tmp_path / f"{name}.csv", workdir=tmp_path / name, overrides=SMALL)
+        made.append([row | {"label": ""} for row in read_csv(run.folder / "predictions.csv")])
+    assert made[0] == made[1]
+
+
+def test_a_final_model_has_no_figures_but_predicts(tmp_path):
+    table = demo_table(tmp_path / "votes.csv", 120)
+    run = fbp_jax.train(data=table, workdir=tmp_path / "run", overrides=SMALL | {"data.test_share": 0})
+    assert "model" not in run.metrics
+    assert 1 <= run.predict(run.dataset.paths[0])[0].score <= 5
+
+
+def test_eval_on_other_data_leaves_out_training_images_and_the_runs_own_files(panel_run, tmp_path, capsys):
+    folder = shutil.copytree(panel_run.folder, tmp_path / "run")
+    before = (folder / "metrics.json").read_bytes()
+    assert main(["eval", str(folder), "--data", str(demo_table(tmp_path / "other.csv", 100))]) == 0
+    unseen = (panel_run.splits["final"].test < 100).sum()
+    assert f"Left out {100 - unseen} images" in capsys.readouterr().err
+    assert len(read_csv(next(folder.glob("evaluations/other-*/predictions.csv")))) == unseen
+    assert (folder / "metrics.json").read_bytes() == before

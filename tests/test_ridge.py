@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.neighbors import NearestNeighbors
+
+from fbp_jax import ridge
+from fbp_jax.parts.frozen_prior import fit_softmax
+from fbp_jax.parts.label_targets import nearest_others
+
+
+@pytest.mark.parametrize(("count", "width", "units"), [(40, 6, 40), (40, 6, 3), (25, 60, 25), (25, 60, 8)])
+def test_held_out_predictions_equal_refitting_without_the_unit(count, width, units, monkeypatch):
+    monkeypatch.setattr(ridge, "_BLOCK", 16)
+    rng = np.random.default_rng(count + units)
+    features = rng.normal(3, 2, (count + 5, width)).astype(np.float16)
+    rows, unit, weight = np.arange(5, count + 5), rng.permutation(count) % units, rng.uniform(0.5, 1.5, count)
+    targets, weight = features[rows, :2] + rng.normal(size=(count, 2)), weight / weight.mean()
+    found = ridge.fit_ridge(features, rows, targets, weight, unit, np.array([0.3]))
+
+    x = features[rows].astype(float)
+    x /= np.sqrt(np.average((x - np.average(x, 0, weight)) ** 2, 0, weight))
+    whole = Ridge(0.3 * width).fit(x, targets, weight).predict(x)
+    assert_allclose((features[rows] - found.centre) @ found.weights + found.offset, whole, atol=2e-3)
+    for number in range(units):
+        out = unit == number
+        refitted = Ridge(0.3 * width).fit(x[~out], targets[~out], weight[~out])
+        assert_allclose(found.held_out[out], refitted.predict(x[out]), atol=2e-3)
+
+
+def test_noise_cannot_be_predicted():
+    rng = np.random.default_rng(0)
+    features, targets = rng.normal(size=(200, 500)), rng.normal(size=(200, 1))
+    held_out = ridge.fit_ridge(features, np.arange(200), targets, np.ones(200), np.arange(200)).held_out
+    assert np.mean((held_out - targets) ** 2) > 0.97 * targets.var()
+
+
+def test_the_head_is_a_logistic_regression():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(300, 3))
+    labels = (x + rng.normal(size=x.shape)).argmax(1)
+    weights = fit_softmax(np.column_stack([np.ones(300), x]), np.eye(3)[labels])
+    assert_allclose(weights[1:].T, LogisticRegression(tol=1e-8).fit(x, labels).coef_, atol=5e-3)
+
+
+def test_neighbours_never_include_the_image_itself():
+    points = np.random.default_rng(0).normal(size=(300, 8))
+    expected = NearestNeighbors(n_neighbors=10).fit(points).kneighbors(return_distance=False)
+    assert_array_equal(np.sort(nearest_others(points, 10)), np.sort(expected))

@@ -59,9 +59,7 @@ def main() -> None:
         ("fbp audit, another class suggested", audit.suggested != labels, audit.suggested),
         ("cleanlab, find_label_issues", find_label_issues(labels, probs, n_jobs=1), probs.argmax(1)),
     ):
-        shares = " | ".join(
-            f"{x.mean():.1%}" for x in (wrong[flagged], flagged[wrong], (suggested == truth)[flagged])
-        )
+        shares = " | ".join(f"{x.mean():.1%}" for x in (wrong[flagged], flagged[wrong], (suggested == truth)[flagged]))
         print(f"| {name} | {flagged.sum():,} | {shares} |")
 
 

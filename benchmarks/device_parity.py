@@ -27,12 +27,8 @@ def first_steps(table: Path) -> dict[str, float]:
     jax.config.update("jax_default_matmul_precision", "highest")
     job, figures = paper_job(table, "float32"), {}
     for stage in stages(job):
-        metrics = next(
-            advance(dataclasses.replace(stage, steps=1), initial_state(stage, 0), job.trainer.feed, 0)
-        )[2]
-        figures |= {
-            f"{stage.name} {name}": float(value[0]) for name, value in metrics.items() if name != "accuracy"
-        }
+        metrics = next(advance(dataclasses.replace(stage, steps=1), initial_state(stage, 0), job.trainer.feed, 0))[2]
+        figures |= {f"{stage.name} {name}": float(value[0]) for name, value in metrics.items() if name != "accuracy"}
     return figures
 
 
@@ -42,9 +38,7 @@ def main() -> int:
         os.environ | {"JAX_PLATFORMS": "cpu"},
         os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"},
     ]
-    jobs = [
-        subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) for environment in environments
-    ]
+    jobs = [subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) for environment in environments]
     cpu, device = (json.loads(job.communicate()[0]) for job in jobs)
     for name in cpu:
         print(f"{name:24} CPU {cpu[name]:.6f}  device {device[name]:.6f}")

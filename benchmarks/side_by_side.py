@@ -24,9 +24,7 @@ _FACTS = (
 def start(side: str, work: str, table: Path, precision: str, seconds: float) -> subprocess.Popen:
     command = [sys.executable, "-m", "benchmarks.worker", side, work, str(table), precision, str(seconds)]
     environment = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
-    return subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment
-    )
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment)
 
 
 def measure(workers: Sequence[subprocess.Popen]) -> list[dict[str, float] | None]:
@@ -67,9 +65,7 @@ def compare(table: Path, works: Sequence[str], precision: str, gpu: bool) -> str
             )
             ratios = [f"{ours['rate'] / side['rate']:.2f}x" if side else "failed" for side in sides[1:]]
             share = ours["rate"] * flops[work] / peak[precision if work.endswith("step") else "float32"]
-            lines.append(
-                "| " + " | ".join([WORK[work], rates, *ratios, f"{share:.0%}", memory, start_up]) + " |"
-            )
+            lines.append("| " + " | ".join([WORK[work], rates, *ratios, f"{share:.0%}", memory, start_up]) + " |")
         else:
             lines.append(f"| {WORK[work]} | failed |")
     return "\n".join(lines)

@@ -83,9 +83,7 @@ def _dinov2() -> Any:
     return _placed(timm.create_model("vit_small_patch14_dinov2", img_size=224)).eval()
 
 
-def _run(
-    table: Path, precision: str, forward: Callable, optimizer: Any = None, clip: bool = False
-) -> Iterator[int]:
+def _run(table: Path, precision: str, forward: Callable, optimizer: Any = None, clip: bool = False) -> Iterator[int]:
     """Without an optimiser this is inference, which is float32 on both sides."""
     train = optimizer is not None
     size, workers = BATCH if train else INFERENCE_BATCH, max(1, min(12, (os.cpu_count() or 1) - 1))
@@ -121,9 +119,7 @@ def _run(
 def prior_step(table: Path, precision: str) -> Iterator[int]:
     prior = _mobilevit()
     optimizer = torch.optim.Adam(prior.parameters(), 1e-4, amsgrad=True, fused=True)
-    return _run(
-        table, precision, lambda images, labels: nn.functional.cross_entropy(prior(images), labels), optimizer
-    )
+    return _run(table, precision, lambda images, labels: nn.functional.cross_entropy(prior(images), labels), optimizer)
 
 
 def denoiser_step(table: Path, precision: str) -> Iterator[int]:

@@ -1,6 +1,6 @@
 """The paper's recipe on the women of CelebA.
 
-    python train.py --config configs/celeba.py --data celeba
+python train.py --config configs/celeba.py --data celeba
 """
 
 from ml_collections import ConfigDict

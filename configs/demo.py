@@ -1,6 +1,6 @@
 """The paper's method with miniature networks, on drawn faces. It downloads nothing.
 
-    python train.py --config configs/demo.py
+python train.py --config configs/demo.py
 """
 
 from ml_collections import ConfigDict

@@ -1,6 +1,6 @@
 """The paper's recipe on LSAFBD.
 
-    python train.py --config configs/lsafbd.py --data LSAFBD
+python train.py --config configs/lsafbd.py --data LSAFBD
 """
 
 from ml_collections import ConfigDict

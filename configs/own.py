@@ -1,6 +1,6 @@
 """The default recipe for one's own ratings: the panel method on framed faces.
 
-    python train.py --config configs/own.py --data ratings.csv
+python train.py --config configs/own.py --data ratings.csv
 """
 
 from ml_collections import ConfigDict

@@ -1,6 +1,6 @@
 """The paper's recipe on SCUT-FBP, whose training part is enlarged fourfold.
 
-    python train.py --config configs/scut500.py --data SCUT-FBP
+python train.py --config configs/scut500.py --data SCUT-FBP
 """
 
 from ml_collections import ConfigDict

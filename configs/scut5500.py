@@ -1,6 +1,6 @@
 """The paper's recipe on SCUT-FBP5500.
 
-    python train.py --config configs/scut5500.py --data SCUT-FBP5500_v2
+python train.py --config configs/scut5500.py --data SCUT-FBP5500_v2
 """
 
 from ml_collections import ConfigDict

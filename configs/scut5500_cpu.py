@@ -1,6 +1,6 @@
 """The paper's method cut to a laptop, with a pretrained ResNet18 as its prior.
 
-    python train.py --config configs/scut5500_cpu.py --data SCUT-FBP5500_v2
+python train.py --config configs/scut5500_cpu.py --data SCUT-FBP5500_v2
 """
 
 from ml_collections import ConfigDict

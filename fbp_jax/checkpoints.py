@@ -1,6 +1,5 @@
 """Trees of arrays on disk, through orbax. They are stored whole, so any number of devices can read them."""
 
-import logging
 import shutil
 from pathlib import Path
 from typing import Any
@@ -11,24 +10,24 @@ import orbax.checkpoint as ocp
 
 from fbp_jax.errors import FbpError
 
-logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs failures that it also raises.
-
 
 def _checkpointer() -> ocp.Checkpointer:
     me = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(primary_host=me, active_processes={me})
-    return ocp.Checkpointer(
-        ocp.PyTreeCheckpointHandler(multiprocessing_options=alone), multiprocessing_options=alone
-    )
+    return ocp.Checkpointer(ocp.PyTreeCheckpointHandler(multiprocessing_options=alone), multiprocessing_options=alone)
 
 
 def save(path: Path, tree: Any) -> None:
     """Write `path`, which exists only once it is complete. Call it from one process."""
     partial = path.with_name(f".{path.name}.partial").absolute()
+    tree = jax.tree.map(np.asarray, jax.device_get(tree))
     shutil.rmtree(partial, ignore_errors=True)
     try:
         partial.mkdir(parents=True)
-        _checkpointer().save(partial / "tree", jax.tree.map(np.asarray, jax.device_get(tree)))
+        # When the disk or a quota runs out under orbax, its threads print a traceback each. So try the room first.
+        (partial / "room").write_bytes(bytes(2**20 + sum(leaf.nbytes for leaf in jax.tree.leaves(tree))))
+        (partial / "room").unlink()
+        _checkpointer().save(partial / "tree", tree)
         (partial / "tree").rename(path)
     except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
         reason = str(error).partition(" [")[0]
@@ -45,9 +44,7 @@ def restore(path: Path) -> Any:
     try:
         return _checkpointer().restore(path.absolute())
     except Exception as error:  # Orbax and TensorStore raise many kinds, down to the base class.
-        raise FbpError(
-            f"The checkpoint {path} is damaged or incomplete: {str(error).partition(' [')[0]}"
-        ) from error
+        raise FbpError(f"The checkpoint {path} is damaged or incomplete: {str(error).partition(' [')[0]}") from error
 
 
 def latest_step(folder: Path) -> int:

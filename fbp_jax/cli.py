@@ -17,9 +17,7 @@ _DATA = "a table of ratings, a folder of class folders, or a known dataset's fol
 
 
 def _add_recipe(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--config", metavar="FILE_OR_NAME", help=f"a config file, or one of: {', '.join(PRESETS)}"
-    )
+    parser.add_argument("--config", metavar="FILE_OR_NAME", help=f"a config file, or one of: {', '.join(PRESETS)}")
     parser.add_argument("--method", metavar="NAME", help=f"one of: {', '.join(METHODS)}")
     parser.epilog = "Set any config key with --config.KEY=VALUE, such as --config.prior.epochs=3."
     _add_reading(parser)
@@ -42,9 +40,7 @@ def _parser() -> argparse.ArgumentParser:
     def add(
         function: Callable[[argparse.Namespace], int | None], name: str, *, run: bool = False
     ) -> argparse.ArgumentParser:
-        sub = subparsers.add_parser(
-            name, help=function.__doc__, description=function.__doc__, allow_abbrev=False
-        )
+        sub = subparsers.add_parser(name, help=function.__doc__, description=function.__doc__, allow_abbrev=False)
         sub.set_defaults(command=function)
         if run:
             sub.add_argument("run", metavar="RUN", help="a run's folder")
@@ -56,9 +52,7 @@ def _parser() -> argparse.ArgumentParser:
     _add_recipe(sub)
 
     sub = add(commands.evaluate, "eval", run=True)
-    sub.add_argument(
-        "--data", metavar="PATH", help="score this set instead, leaving the run's own figures alone"
-    )
+    sub.add_argument("--data", metavar="PATH", help="score this set instead, leaving the run's own figures alone")
     _add_reading(sub)
 
     sub = add(commands.prepare, "prepare")
@@ -85,9 +79,7 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--workdir", metavar="DIR", required=True)
     sub.add_argument("--data", metavar="PATH", help="use this data for every cell")
     sub.add_argument("--shard", metavar="I/N", help="run only part I of N, counted from 0, as in a job array")
-    sub.add_argument(
-        "--tables-only", action="store_true", help="train nothing; write what the finished cells give"
-    )
+    sub.add_argument("--tables-only", action="store_true", help="train nothing; write what the finished cells give")
     return parser
 
 
@@ -106,9 +98,7 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     args = parser.parse_args(rest)
     if overrides and args.command not in (commands.train, commands.prepare, commands.fetch, commands.study):
         parser.error("a run's config is fixed, so this command takes no --config.KEY")
-    args.read = {
-        f.name: given for f in dataclasses.fields(ReadOptions) if (given := getattr(args, f.name, None))
-    }
+    args.read = {f.name: given for f in dataclasses.fields(ReadOptions) if (given := getattr(args, f.name, None))}
     args.overrides = overrides | {f"data.read.{name}": value for name, value in args.read.items()}
     return args
 
@@ -119,6 +109,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     log.setLevel(logging.INFO)
     log.addHandler(handler)
     log.propagate = False
+    logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs the failures that it also raises.
     try:
         return args.command(args) or 0
     except BrokenPipeError:

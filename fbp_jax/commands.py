@@ -23,9 +23,7 @@ log = logging.getLogger("fbp_jax")
 
 def train(args: Namespace) -> None:
     """Train and evaluate a model. Run again, the same command resumes."""
-    run = api.train(
-        args.config, data=args.data, workdir=args.workdir, method=args.method, overrides=args.overrides
-    )
+    run = api.train(args.config, data=args.data, workdir=args.workdir, method=args.method, overrides=args.overrides)
     _print_once(f"{describe(run.metrics)}\nThe run is in {run.folder}")
 
 
@@ -104,9 +102,7 @@ def study(args: Namespace) -> int:
     from fbp_jax.study import run_study
 
     overrides = args.overrides | ({"data.path": args.data} if args.data else {})
-    return run_study(
-        Path(args.file), Path(args.workdir), overrides, shard=args.shard, tables_only=args.tables_only
-    )
+    return run_study(Path(args.file), Path(args.workdir), overrides, shard=args.shard, tables_only=args.tables_only)
 
 
 def _config(args: Namespace) -> ConfigDict:

@@ -23,6 +23,7 @@ from fbp_jax.storage import cache_dir
 log = logging.getLogger("fbp_jax")
 
 _PIXELS_IN_CACHE = 256 * 256
+_WEIGHTS_IN_CACHE = 4_000_000
 _OPTIONS: dict[str, dict[str, Any]] = {
     "cpu": {"xla_cpu_prefer_vector_width": 512},
     "gpu": {
@@ -58,9 +59,7 @@ def _join() -> None:
         try:
             count, index = int(os.environ["FBP_NUM_PROCESSES"]), int(os.environ["FBP_PROCESS_ID"])
         except (KeyError, ValueError):
-            raise FbpError(
-                "FBP_COORDINATOR needs FBP_NUM_PROCESSES and FBP_PROCESS_ID, as numbers."
-            ) from None
+            raise FbpError("FBP_COORDINATOR needs FBP_NUM_PROCESSES and FBP_PROCESS_ID, as numbers.") from None
         jax.distributed.initialize(
             address, count, index, cluster_detection_method="deactivate", coordinator_bind_address=address
         )
@@ -120,12 +119,15 @@ def inference_batch() -> int:
     return (8 if on_cpu() else 64) * jax.device_count()
 
 
-def in_pieces(function: Callable[[jax.Array], Any], images: jax.Array) -> Any:
-    """`function(images)`, for one that treats each image alone. A CPU takes a few at a time, to stay in cache."""
-    if not on_cpu() or jax.device_count() > 1:
-        return function(images)
+def in_pieces(function: Callable[[Any, jax.Array], Any], variables: Any, images: jax.Array) -> Any:
+    """`function(variables, images)`, for a network that treats each image alone.
+
+    A CPU takes a few images at a time if that lets the weights and activations both stay in its cache.
+    """
+    if not on_cpu() or jax.device_count() > 1 or sum(x.size for x in jax.tree.leaves(variables)) > _WEIGHTS_IN_CACHE:
+        return function(variables, images)
     piece = math.gcd(len(images), 2 ** max(0, int(math.log2(_PIXELS_IN_CACHE / images[0, ..., 0].size))))
-    pieces = jax.lax.map(function, images.reshape(-1, piece, *images.shape[1:]))
+    pieces = jax.lax.map(functools.partial(function, variables), images.reshape(-1, piece, *images.shape[1:]))
     return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), pieces)
 
 

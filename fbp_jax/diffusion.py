@@ -80,9 +80,7 @@ def ddim(schedule: Schedule, model: NoiseModel, mean: jax.Array, start: jax.Arra
     return jax.lax.scan(step, (start, start), (grid, np.append(grid[1:], 0)))[0][1]
 
 
-def ancestral(
-    schedule: Schedule, model: NoiseModel, mean: jax.Array, start: jax.Array, key: jax.Array
-) -> jax.Array:
+def ancestral(schedule: Schedule, model: NoiseModel, mean: jax.Array, start: jax.Array, key: jax.Array) -> jax.Array:
     """CARD's sampler, through every step. `start` is [B, S, K]; all B images get the same noise."""
 
     def step(noisy: jax.Array, row: tuple) -> tuple[jax.Array, None]:

@@ -71,9 +71,7 @@ def _by_position(votes: np.ndarray, score: np.ndarray) -> np.ndarray:
 
     # Votes that agree with each other and not with the score show that the error is the predictor's.
     several = some[votes[some].sum(1) > 1.5][:_BLOCK]
-    error = max(
-        _ERRORS, key=lambda e: logsumexp(log_joint(several, e), 1).sum() - 8 * (e - _USUAL_ERROR) ** 2
-    )
+    error = max(_ERRORS, key=lambda e: logsumexp(log_joint(several, e), 1).sum() - 8 * (e - _USUAL_ERROR) ** 2)
 
     shape = _SHAPE_VOTES * panel.chances(grid, 1 - error)
     chances = np.empty_like(votes)

@@ -27,9 +27,7 @@ from fbp_jax.training.workdir import require_same_data
 log = logging.getLogger("fbp_jax")
 
 
-def evaluate(
-    run: Run, data: str | None = None, read_options: Mapping[str, Any] | None = None
-) -> dict[str, Any]:
+def evaluate(run: Run, data: str | None = None, read_options: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """Restore the run and score its held-out images again; or score the unseen images of other `data`."""
     devices.start()
     config = run.config.copy_and_resolve_references()
@@ -37,9 +35,7 @@ def evaluate(
         config.data.path = str(Path(data).expanduser().absolute())
         config.data.read.update({name: type(value)() for name, value in config.data.read.items()})
     elif config.data.path and not Path(config.data.path).exists():
-        raise FbpError(
-            f"The run's data is no longer at {config.data.path}. Say where it is with --data PATH."
-        )
+        raise FbpError(f"The run's data is no longer at {config.data.path}. Say where it is with --data PATH.")
     config.data.read.update(read_options or {})
     dataset = read(config) if data is None else _on_scale(read(config), run.scale)
     prepared = prepare(dataset, config, Framing(**run.record["framing"]))
@@ -66,18 +62,14 @@ def evaluate_held_out(run: Run, model: Model, feed: Feed) -> dict[str, Any]:
     return _score(run, model, feed, tests, run.folder, kind)
 
 
-def _score(
-    run: Run, model: Model, feed: Feed, tests: dict[str, np.ndarray], folder: Path, kind: str
-) -> dict[str, Any]:
+def _score(run: Run, model: Model, feed: Feed, tests: dict[str, np.ndarray], folder: Path, kind: str) -> dict[str, Any]:
     """Let each named model predict its rows, and write the figures and the predictions into `folder`."""
     dataset, constants = feed.prepared.dataset, run.weights[FINAL]["readout"]
     summary = {"method": run.config.method, "evaluated_on": kind}
     outputs: Arrays = {"rows": np.zeros(0, int)}
     if tests:
         columns = (
-            {}
-            if model.prior.sees_images
-            else {"features": cached_features(run.config, run.weights["backbone"], feed)}
+            {} if model.prior.sees_images else {"features": cached_features(run.config, run.weights["backbone"], feed)}
         )
         parts = [_predict(run, name, model, feed, rows, columns) for name, rows in tests.items()]
         order = np.argsort(np.concatenate(list(tests.values())))
@@ -97,8 +89,7 @@ def _score(
         rows = outputs["rows"]
         made = predictions.from_outputs(dataset.files[rows].tolist(), outputs, run.scale)
         table = (
-            p.row() | {"label": run.scale.names[label]}
-            for p, label in zip(made, dataset.labels[rows], strict=True)
+            p.row() | {"label": run.scale.names[label]} for p, label in zip(made, dataset.labels[rows], strict=True)
         )
         write_csv(folder / "predictions.csv", [*predictions.columns(run.scale), "label"], table)
         write_arrays(folder / "outputs.npz", outputs)

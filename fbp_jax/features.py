@@ -50,9 +50,7 @@ def _backbone(config: ConfigDict) -> nn.Module:
 def summary_width(config: ConfigDict) -> int:
     """How many of the leading features describe the whole image."""
     images = jnp.zeros((1, 32, 32, 3))
-    return jax.eval_shape(lambda: _backbone(config).init_with_output(jax.random.key(0), images, False))[
-        0
-    ].shape[-1]
+    return jax.eval_shape(lambda: _backbone(config).init_with_output(jax.random.key(0), images, False))[0].shape[-1]
 
 
 def _bands(feature_map: jax.Array) -> jax.Array:
@@ -64,7 +62,7 @@ def _bands(feature_map: jax.Array) -> jax.Array:
 
 def extract(config: ConfigDict, variables: Any, images: jax.Array) -> jax.Array:
     """uint8 images to float16 features [B, D]: a summary of the whole image first, then finer detail."""
-    return devices.in_pieces(functools.partial(_pool, _backbone(config), variables), to_unit_range(images))
+    return devices.in_pieces(functools.partial(_pool, _backbone(config)), variables, to_unit_range(images))
 
 
 def _pool(backbone: nn.Module, variables: Any, images: jax.Array) -> jax.Array:

@@ -46,9 +46,7 @@ def calibration_bins(probs: np.ndarray, labels: np.ndarray, predicted: np.ndarra
     """[3, 10] in each tenth of confidence: the number of images, their summed confidence, and the number right."""
     confidence = probs[np.arange(len(labels)), predicted]
     which = np.minimum(confidence * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).astype(int)
-    return np.stack(
-        [np.bincount(which, w, _CALIBRATION_BINS) for w in (None, confidence, predicted == labels)]
-    )
+    return np.stack([np.bincount(which, w, _CALIBRATION_BINS) for w in (None, confidence, predicted == labels)])
 
 
 def probability_figures(probs: np.ndarray, labels: np.ndarray, predicted: np.ndarray) -> Figures:

@@ -74,14 +74,10 @@ class Model:
         self.sees_images = self.encodes or self.prior.sees_images
         self.denoiser: nn.Module = VelocityDenoiser(self.target.size, settings.width, self.schedule)
         if self.encodes:
-            backbone = _choose(BACKBONES, config, "diffusion.encoder").build(
-                small=config.miniature, dtype=dtype
-            )
+            backbone = _choose(BACKBONES, config, "diffusion.encoder").build(small=config.miniature, dtype=dtype)
             encoder = ImageEncoding(backbone, settings.width, settings.encoder_image_size, dtype)
             self.denoiser = Denoiser(encoder, self.target.size, settings.width, settings.num_steps, dtype)
-        self._guide = devices.replicating(
-            lambda variables, batch: self.prior.guide(variables, _scaled(batch))
-        )
+        self._guide = devices.replicating(lambda variables, batch: self.prior.guide(variables, _scaled(batch)))
         self._sample = devices.replicating(self._draw_samples)
 
     def guide(self, variables: Tree, batch: Batch) -> Guide:
@@ -92,9 +88,7 @@ class Model:
     def outputs(self, weights: Tree, batch: Batch) -> dict[str, jax.Array]:
         """The prior's and the sampler's raw outputs for each image. `readout.read` makes predictions of them."""
         guide = self.guide(weights["prior"], batch)
-        return self._sample(
-            weights["denoiser"], weights["target"], guide, batch["image"] if self.encodes else None
-        )
+        return self._sample(weights["denoiser"], weights["target"], guide, batch["image"] if self.encodes else None)
 
     def _draw_samples(self, variables: Tree, constants: Tree, guide: Guide, images: jax.Array | None) -> dict:
         settings = self.config.diffusion

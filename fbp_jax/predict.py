@@ -61,15 +61,11 @@ class Predictor:
                 images[row] = photo.pixels
         batch = {"image": devices.place(images, 0)}
         if self._backbone is not None:
-            batch["features"] = jax.device_put(
-                self._extract(self._backbone, batch["image"]), devices.sharding(0)
-            )
+            batch["features"] = jax.device_put(self._extract(self._backbone, batch["image"]), devices.sharding(0))
         raw = jax.device_get(self._model.outputs(self._weights, batch))
         outputs = readout.read(raw, self._stored["readout"], self._run.scale.values)
         strange = novelty.strangeness(self._stored["novelty"], raw["embedding"]) > 1
-        for made, photo, odd in zip(
-            from_outputs(names, outputs, self._run.scale), loaded, strange, strict=False
-        ):
+        for made, photo, odd in zip(from_outputs(names, outputs, self._run.scale), loaded, strange, strict=False):
             if isinstance(photo, FbpError):
                 yield Prediction(made.file, error=str(photo))
             else:

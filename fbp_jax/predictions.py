@@ -24,27 +24,17 @@ class Prediction:
 
     def row(self) -> dict[str, Any]:
         """The values under the names of the CSV columns."""
-        named = (
-            vars(self)
-            | {"class": self.predicted_class}
-            | {f"p_{k}": p for k, p in self.probabilities.items()}
-        )
-        return {
-            name: value for name, value in named.items() if name not in ("predicted_class", "probabilities")
-        }
+        named = vars(self) | {"class": self.predicted_class} | {f"p_{k}": p for k, p in self.probabilities.items()}
+        return {name: value for name, value in named.items() if name not in ("predicted_class", "probabilities")}
 
 
 def columns(scale: Scale) -> list[str]:
     return ["file", "class", *(f"p_{name}" for name in scale.names), "score", "score_low", "score_high"]
 
 
-def from_outputs(
-    files: Sequence[str], outputs: Mapping[str, np.ndarray], scale: Scale
-) -> Iterator[Prediction]:
+def from_outputs(files: Sequence[str], outputs: Mapping[str, np.ndarray], scale: Scale) -> Iterator[Prediction]:
     for row, file in enumerate(files):
         probs = outputs["probs"][row]
-        score, low, high = (
-            float(outputs[k][row]) if k in outputs else None for k in ("score", "low", "high")
-        )
+        score, low, high = (float(outputs[k][row]) if k in outputs else None for k in ("score", "low", "high"))
         chances = dict(zip(scale.names, probs.tolist(), strict=True))
         yield Prediction(str(file), scale.names[probs.argmax()], chances, score, low, high)

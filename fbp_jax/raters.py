@@ -42,13 +42,9 @@ def compare_raters(ratings: Ratings, scale: Scale, predicted: np.ndarray) -> lis
                 "bias": gaps.mean(),
                 "bias_margin": 1.96 * gaps.std(ddof=1) / len(own) ** 0.5 if len(own) > 2 else None,
                 "agreement": agrees[own].mean(),
-                "correlation": np.corrcoef(value[own], reference[own])[0, 1]
-                if varies and len(own) > 2
-                else None,
+                "correlation": np.corrcoef(value[own], reference[own])[0, 1] if varies and len(own) > 2 else None,
                 "against_model": int((others[own] == 0).sum()),
             }
         )
     # By the bias that is beyond doubt, so that a rater with three votes does not head the list by chance.
-    return sorted(
-        rows, key=lambda r: np.inf if r["bias_margin"] is None else r["bias_margin"] - abs(r["bias"])
-    )
+    return sorted(rows, key=lambda r: np.inf if r["bias_margin"] is None else r["bias_margin"] - abs(r["bias"]))

@@ -26,9 +26,7 @@ def sharpen(probs: np.ndarray, power: float | np.ndarray) -> np.ndarray:
     return raised / raised.sum(1, keepdims=True)
 
 
-def read(
-    raw: Mapping[str, np.ndarray], constants: Mapping[str, np.ndarray], values: tuple[float, ...]
-) -> Arrays:
+def read(raw: Mapping[str, np.ndarray], constants: Mapping[str, np.ndarray], values: tuple[float, ...]) -> Arrays:
     """`raw` with `probs`, `score`, the probabilities `after` the matrix, and `low` and `high` if it has a spread."""
     out = dict(raw)
     out["before"] = constants["blend"] * raw["before"] + (1 - constants["blend"]) * raw["prior_probs"]
@@ -61,9 +59,7 @@ def calibrate(
     labels = data.labels[is_val]
 
     def on_val(**trial: float) -> np.ndarray:
-        return read(raw, constants | {k: np.array(v) for k, v in trial.items()}, data.scale.values)["probs"][
-            is_val
-        ]
+        return read(raw, constants | {k: np.array(v) for k, v in trial.items()}, data.scale.values)["probs"][is_val]
 
     def best(name: str, candidates: np.ndarray) -> np.ndarray:
         return np.array(min(candidates, key=lambda value: log_losses(on_val(**{name: value}), labels).mean()))

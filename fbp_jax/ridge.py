@@ -97,6 +97,4 @@ def _without(factor: np.ndarray, residuals: np.ndarray) -> np.ndarray:
     size, rank = factor.shape
     if size <= rank:
         return np.linalg.solve(np.eye(size) * (1 + 1e-6) - factor @ factor.T, residuals)
-    return residuals + factor @ np.linalg.solve(
-        np.eye(rank) * (1 + 1e-6) - factor.T @ factor, factor.T @ residuals
-    )
+    return residuals + factor @ np.linalg.solve(np.eye(rank) * (1 + 1e-6) - factor.T @ factor, factor.T @ residuals)

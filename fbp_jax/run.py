@@ -35,9 +35,7 @@ class Run:
             self.config: ConfigDict = from_stored(self.record["config"])
             self.scale = Scale(tuple(self.record["classes"]), tuple(self.record["values"]))
         except (ValueError, KeyError, TypeError) as error:
-            raise FbpError(
-                f"{self.folder / 'run.json'} is damaged, or is another program's ({error!r})."
-            ) from None
+            raise FbpError(f"{self.folder / 'run.json'} is damaged, or is another program's ({error!r}).") from None
 
     @property
     def finished(self) -> bool:
@@ -76,9 +74,7 @@ class Run:
         """Each model's rows: "final", after "fold1", "fold2", ... if the run was cross-validated."""
         arrays = self.arrays("split")
         names = dict.fromkeys(key.partition(".")[0] for key in arrays)
-        return {
-            name: Split(*(arrays[f"{name}.{part}"] for part in ("train", "val", "test"))) for name in names
-        }
+        return {name: Split(*(arrays[f"{name}.{part}"] for part in ("train", "val", "test"))) for name in names}
 
     @functools.cached_property
     def weights(self) -> dict[str, Any]:

@@ -19,9 +19,7 @@ def cell(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.8g}"
     text = str(value)
-    return (
-        f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(text) else text
-    )
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(text) else text
 
 
 def write_rows(stream: TextIO, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:

@@ -30,9 +30,7 @@ def describe(metrics: dict[str, Any]) -> str:
         cells += [f"{figures[name]:10.3f}" for name in _SCORES if name in figures]
         lines.append(f"{title:28}{''.join(cells)}")
     lines.append(
-        "95% interval of the final accuracy: {:.1%} to {:.1%}".format(
-            *metrics["intervals"]["model"]["accuracy"]
-        )
+        "95% interval of the final accuracy: {:.1%} to {:.1%}".format(*metrics["intervals"]["model"]["accuracy"])
     )
     if "coverage" in model:
         lines.append(f"The 90% intervals hold {model['coverage']:.1%} of the scores.")

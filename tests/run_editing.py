@@ -46,13 +46,9 @@ def rewrite_run(run, data, score, held_out):
         "transition_mean_diagonal": 1.0,
     }
     data.save(run.folder / "dataset.npz")
-    write_json(
-        run.folder / "metrics.json", found | (metrics.summarise(data.take(test), outputs) if held_out else {})
-    )
+    write_json(run.folder / "metrics.json", found | (metrics.summarise(data.take(test), outputs) if held_out else {}))
     write_arrays(run.folder / "outputs.npz", outputs if held_out else {"rows": test})
-    write_arrays(
-        run.folder / "out_of_fold.npz", {"rows": known, "probs": probs[known], "score": score[known]}
-    )
+    write_arrays(run.folder / "out_of_fold.npz", {"rows": known, "probs": probs[known], "score": score[known]})
     write_arrays(run.folder / "split.npz", {"final.train": known, "final.val": rows[:0], "final.test": test})
     edit_json(run.folder / "run.json", lambda r: r.update(classes=data.scale.names, values=data.scale.values))
     return fbp_jax.load(run.folder)

@@ -106,9 +106,7 @@ def test_the_file_ranks_every_training_label_and_changes_nothing(run):
     assert [row["label"] for row in rows] == [data.scale.names[label] for label in data.labels[order]]
     truth = demo_truth().classes[order]
     assert roc_auc_score(data.labels[order] != truth, ranked) > 0.95
-    assert np.mean([int(row["suggested"]) - 1 for row in rows] == truth) > np.mean(
-        data.labels[order] == truth
-    )
+    assert np.mean([int(row["suggested"]) - 1 for row in rows] == truth) > np.mean(data.labels[order] == truth)
     assert rows[0]["file"] in text and "--method panel" not in text
     assert before == {path: path.read_bytes() for path in run.folder.iterdir()}
 

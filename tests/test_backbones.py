@@ -24,16 +24,12 @@ def random_variables(module, images):
     """Variables filled by NumPy, since compiling the initialisers takes longer than most tests."""
     shapes = jax.eval_shape(lambda: module.init(KEY, images, False))
     rng = np.random.default_rng(0)
-    return jax.tree.map(
-        lambda x: (0.1 * rng.standard_normal(x.shape) + (x.ndim == 1)).astype(x.dtype), shapes
-    )
+    return jax.tree.map(lambda x: (0.1 * rng.standard_normal(x.shape) + (x.ndim == 1)).astype(x.dtype), shapes)
 
 
 def parameters(backbone, prefix=""):
     shapes = variable_shapes(backbone).items()
-    return sum(
-        math.prod(shape) for path, shape in shapes if path[0] == "params" and path[1].startswith(prefix)
-    )
+    return sum(math.prod(shape) for path, shape in shapes if path[0] == "params" and path[1].startswith(prefix))
 
 
 def value_and_gradients(function, *arguments):
@@ -84,9 +80,7 @@ def test_resize_ramps():
     up = mobilevit.resize(np.arange(7.0).reshape(1, 7, 1, 1), 8, 1)
     down = mobilevit.resize(np.arange(8.0).reshape(1, 1, 8, 1), 1, 7)
     assert_allclose(up.ravel(), [0, 0.8125, 1.6875, 2.5625, 3.4375, 4.3125, 5.1875, 6], atol=1e-5)
-    assert_allclose(
-        down.ravel(), [0.071429, 1.214286, 2.357143, 3.5, 4.642857, 5.785714, 6.928571], atol=1e-5
-    )
+    assert_allclose(down.ravel(), [0.071429, 1.214286, 2.357143, 3.5, 4.642857, 5.785714, 6.928571], atol=1e-5)
 
 
 def test_unfold_order():
@@ -127,9 +121,7 @@ def test_convolutions_and_their_gradients_match_lax(shape, kernel, stride, paddi
         )
 
     arguments = normal(*shape), normal(*kernel)
-    ours = value_and_gradients(
-        lambda x, kernel: ops.convolve(x, kernel, stride, padding, jnp.float32), *arguments
-    )
+    ours = value_and_gradients(lambda x, kernel: ops.convolve(x, kernel, stride, padding, jnp.float32), *arguments)
     assert_trees_close(ours, value_and_gradients(plain, *arguments), 2e-5)
 
 
@@ -181,9 +173,7 @@ def test_accelerator_forms_agree_with_the_cpus(name, monkeypatch):
 
     def features(dtype):
         module = BACKBONES[name].build(small=True, dtype=dtype)
-        return jax.jit(lambda variables: module.apply(variables, images, True, mutable="batch_stats"))(
-            variables
-        )
+        return jax.jit(lambda variables: module.apply(variables, images, True, mutable="batch_stats"))(variables)
 
     expected = features(jnp.float32)
     monkeypatch.setattr(ops, "on_cpu", lambda: False)

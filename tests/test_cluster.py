@@ -19,7 +19,9 @@ STILL = [
     "--config.diffusion.learning_rate=0",
     "--config.correction.at_inference=always",
 ]
-KEEP_STATE = "import fbp_jax.training.pipeline as p, types; p.shutil = types.SimpleNamespace(rmtree=lambda *a, **k: None)"
+KEEP_STATE = (
+    "import fbp_jax.training.pipeline as p, types; p.shutil = types.SimpleNamespace(rmtree=lambda *a, **k: None)"
+)
 
 
 def launch(layout, *arguments, prelude="", status=0):
@@ -51,9 +53,7 @@ def alone(command, tmp_path_factory):
 
 def gradients(run, stage):
     state = checkpoints.restore(run.folder / "resume" / stage / "20")["state"]
-    return np.concatenate(
-        [x.ravel() for x in jax.tree.leaves(state.get("denoiser", state)["optimizer"]["2"]["mu"])]
-    )
+    return np.concatenate([x.ravel() for x in jax.tree.leaves(state.get("denoiser", state)["optimizer"]["2"]["mu"])])
 
 
 def assert_same_predictions(run, other):
@@ -69,6 +69,7 @@ def test_loss_gradients_and_matrix_are_those_of_one_device(command, alone, layou
     run = Run(tmp_path)
     assert run.metrics["devices"] == int(layout[0])
     for found, expected in zip(run.curves(), alone.curves(), strict=True):
+        assert found.pop("stage") == expected.pop("stage")
         assert found == pytest.approx(expected, rel=1e-3)
     for stage in ("prior", "diffusion"):
         found, expected = gradients(run, stage), gradients(alone, stage)
@@ -80,9 +81,7 @@ def test_loss_gradients_and_matrix_are_those_of_one_device(command, alone, layou
 
 
 def test_a_signal_to_one_process_stops_all_and_the_run_goes_on_elsewhere(command, alone, tmp_path):
-    stop = at_record(
-        "prior", 5, "os.environ['FBP_PROCESS_ID'] == '1' and signal.raise_signal(signal.SIGTERM)"
-    )
+    stop = at_record("prior", 5, "os.environ['FBP_PROCESS_ID'] == '1' and signal.raise_signal(signal.SIGTERM)")
     launch("2 processes", *command, "--workdir", tmp_path, prelude=stop, status=143)
     assert "15 of 20 steps to go" in launch("4 devices", *command, "--workdir", tmp_path)
     assert_same_predictions(Run(tmp_path), alone)

@@ -67,9 +67,7 @@ def test_samplers_on_a_unit_gaussian():
 
     start = jax.random.normal(KEY, (1, 2000, 2))
     assert_allclose(ancestral(SCHEDULE, ideal, jnp.zeros(2), start, jax.random.key(1)).std(), 1, atol=0.04)
-    assert_allclose(
-        ddim(SCHEDULE, ideal, jnp.zeros(2), start, 20), start * SCHEDULE.ddim_shrinkage(20), atol=1e-3
-    )
+    assert_allclose(ddim(SCHEDULE, ideal, jnp.zeros(2), start, 20), start * SCHEDULE.ddim_shrinkage(20), atol=1e-3)
 
 
 @pytest.mark.parametrize(("classes", "top"), [(2, 0.731059), (3, 0.576117), (5, 0.404610)])

@@ -35,9 +35,9 @@ def test_the_tutorial(tmp_path, monkeypatch):
         ["--config.miniature=true", "--config.prior.weights=none", "--config.data.image_size=48"],
     )
     assert fbp_jax.load("run").metrics["model"]["pearson"] > 0.6
-    assert [
-        len(read_csv(tmp_path / name)) for name in ("scores.csv", "run/predictions.csv", "run/audit.csv")
-    ] == [150] * 3
+    assert [len(read_csv(tmp_path / name)) for name in ("scores.csv", "run/predictions.csv", "run/audit.csv")] == [
+        150
+    ] * 3
     assert (tmp_path / "run/report.html").stat().st_size > 10_000
 
 

@@ -43,9 +43,7 @@ def distance(one, other):
 def assert_framed_as(framed, framing):
     size = len(framed.pixels)
     (face,) = find_faces(Image.fromarray(framed.pixels))
-    assert np.divide(face, size) == pytest.approx(
-        (framing.face_x, framing.face_y, framing.face_size), abs=0.09
-    )
+    assert np.divide(face, size) == pytest.approx((framing.face_x, framing.face_y, framing.face_size), abs=0.09)
 
 
 @pytest.fixture(scope="module")
@@ -96,12 +94,8 @@ def test_reencoding_rescaling_and_exif_rotation_barely_move_the_crop(framing, tm
     exif[0x0112] = 6
     for seed in range(5):
         picture = scene((640, 480), (portrait(seed, 200), (300, 100)))
-        picture.resize((448, 336)).rotate(90, expand=True).save(
-            tmp_path / "turned.jpg", quality=70, exif=exif
-        )
-        assert (
-            distance(frame(open_photo(tmp_path / "turned.jpg"), 32, framing), frame(picture, 32, framing)) < 8
-        )
+        picture.resize((448, 336)).rotate(90, expand=True).save(tmp_path / "turned.jpg", quality=70, exif=exif)
+        assert distance(frame(open_photo(tmp_path / "turned.jpg"), 32, framing), frame(picture, 32, framing)) < 8
 
 
 def test_a_small_face_in_a_large_jpeg_keeps_its_detail(framing, tmp_path):

@@ -59,9 +59,7 @@ def test_gradients_flow_through_the_harmonic_means_weights():
 
 
 def test_mmd():
-    assert_allclose(
-        losses.mmd(jnp.array([[0.0, 0], [1, 0]]), jnp.array([[0.0, 1], [1, 1]])), 0.393469, atol=1e-6
-    )
+    assert_allclose(losses.mmd(jnp.array([[0.0, 0], [1, 0]]), jnp.array([[0.0, 1], [1, 1]])), 0.393469, atol=1e-6)
 
 
 NOISE = jax.random.normal(jax.random.key(0), (2, 3))
@@ -93,9 +91,7 @@ def test_the_noise_loss_weights_its_images():
 def test_diffmic_joins_each_noisy_label_to_its_own_stream():
     streams = (jnp.eye(3)[:2], jnp.eye(3)[1:])
     found = losses.mmd_loss(trial(lambda noisy, condition: condition, streams=streams))
-    expected = ((NOISE - P) ** 2).mean() + 0.5 * (
-        losses.mmd(NOISE, streams[0]) + losses.mmd(NOISE, streams[1])
-    )
+    expected = ((NOISE - P) ** 2).mean() + 0.5 * (losses.mmd(NOISE, streams[0]) + losses.mmd(NOISE, streams[1]))
     assert_allclose(found["loss"], expected, rtol=1e-6)
 
 

@@ -54,9 +54,7 @@ def test_eval_in_a_new_process_gives_the_same_files(trained):
         path.unlink()
     printed = finish(start("eval", folder))
     assert {path: path.read_bytes() for path in files} == files
-    assert all(
-        row in printed for row in ("Majority class", "Prior alone", "before the matrix", "after the matrix")
-    )
+    assert all(row in printed for row in ("Majority class", "Prior alone", "before the matrix", "after the matrix"))
 
 
 def test_the_ablation_rows_share_what_they_should(trained):
@@ -70,17 +68,13 @@ def test_the_ablation_rows_share_what_they_should(trained):
 
 
 def test_diffmics_prior_goes_on_learning(trained):
-    losses = [
-        record["prior_loss"] for record in trained("diffmic").curves() if record["stage"] == "diffusion"
-    ]
+    losses = [record["prior_loss"] for record in trained("diffmic").curves() if record["stage"] == "diffusion"]
     assert np.mean(losses[-10:]) < np.mean(losses[:10])
 
 
 def test_diffmic_crops_the_most_salient_cells_in_colour():
     images = jax.random.uniform(jax.random.key(0), (1, 224, 224, 3))
-    saliency = (
-        jnp.zeros((1, 7, 7, 3)).at[0, 2, 5, :2].set(1.0).at[0, 6, 0, 0].set(0.5)
-    )  # The third map is constant.
+    saliency = jnp.zeros((1, 7, 7, 3)).at[0, 2, 5, :2].set(1.0).at[0, 6, 0, 0].set(0.5)  # The third map is constant.
     crops = salient_crops(images, saliency)
     assert crops.shape == (1, 6, 32, 32, 3)
     assert_array_equal(crops[0, :2], [images[0, 64:96, 160:192], images[0, 192:, :32]])
@@ -102,9 +96,7 @@ def test_lra_is_centred_on_zero_and_weights_by_agreement(trained):
     common = draw.clean[:, 3] == 1
     assert not draw.mean.any() and draw.condition.shape == (400, 48)
     assert common.mean() == pytest.approx(8 / 11, abs=0.06)
-    assert_allclose(
-        [draw.weight.sum(), draw.weight[common][0] / draw.weight[~common][0]], [1, 8 / 3], rtol=1e-5
-    )
+    assert_allclose([draw.weight.sum(), draw.weight[common][0] / draw.weight[~common][0]], [1, 8 / 3], rtol=1e-5)
 
 
 def test_ddim_starts_at_the_prior_itself():
@@ -115,9 +107,7 @@ def test_ddim_starts_at_the_prior_itself():
 def test_the_papers_denoiser_has_the_specified_size():
     def everything(denoiser):
         label = jnp.zeros((2, 5))
-        return denoiser(
-            denoiser.encode(jnp.zeros((2, 32, 32, 3)), False), label, label, jnp.zeros(2, int), False
-        )
+        return denoiser(denoiser.encode(jnp.zeros((2, 32, 32, 3)), False), label, label, jnp.zeros(2, int), False)
 
     denoiser = Model(resolve("scut5500"), SCALE).denoiser
     params = jax.eval_shape(lambda: denoiser.init(jax.random.key(0), method=everything))["params"]

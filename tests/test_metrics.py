@@ -18,9 +18,7 @@ def test_class_figures_match_scikit_learn(classes, seed):
     expected = {
         "accuracy": reference.accuracy_score(labels, predicted),
         "precision": reference.precision_score(labels, predicted, average="weighted", **options),
-        "recall": reference.recall_score(
-            labels, predicted, average="weighted" if classes == 2 else "macro", **options
-        ),
+        "recall": reference.recall_score(labels, predicted, average="weighted" if classes == 2 else "macro", **options),
         "f1": reference.f1_score(labels, predicted, average="weighted", **options),
     }
     assert metrics.class_figures(labels, predicted, classes) == pytest.approx(expected)
@@ -74,9 +72,7 @@ def test_pavpu_counts_right_and_certain_with_wrong_and_uncertain():
         "p_value": np.array([0, 0, 0.5, 0, 0.5]),
     }
     found = metrics.sample_figures(np.array([0, 0, 0, 1, 1]), outputs)
-    assert (found["pavpu"], found["accuracy_certain"], found["width_wrong"]) == pytest.approx(
-        (0.6, 2 / 3, 0.2)
-    )
+    assert (found["pavpu"], found["accuracy_certain"], found["width_wrong"]) == pytest.approx((0.6, 2 / 3, 0.2))
 
 
 @pytest.mark.parametrize("count", [40, 400])
@@ -91,7 +87,5 @@ def test_the_matrix_is_used_only_if_it_helps_on_validation_images(label, used):
     probs, is_val = np.tile([0.6, 0.4], (6, 1)), np.arange(6) < 2
     data = labelled(np.where(is_val, label, 1 - label), classes=2)
     matrix = np.array([[0.5, 0.5], [0, 1]])
-    constants = readout.calibrate(
-        {"before": probs, "prior_probs": probs}, data, is_val, matrix, "if_better", 0.7
-    )
+    constants = readout.calibrate({"before": probs, "prior_probs": probs}, data, is_val, matrix, "if_better", 0.7)
     assert constants["use_matrix"] == used

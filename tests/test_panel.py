@@ -38,10 +38,7 @@ def test_test_ratings_never_reach_the_model(tmp_path):
     data, made = demo_dataset().take(np.arange(120)), []
     held = np.arange(120) >= 100
     for name, labels in (("true", data.labels), ("wrong", np.where(held, 4 - data.labels, data.labels))):
-        lines = [
-            f"{p},{k + 1},{'test' if h else 'train'}\n"
-            for p, k, h in zip(data.paths, labels, held, strict=True)
-        ]
+        lines = [f"{p},{k + 1},{'test' if h else 'train'}\n" for p, k, h in zip(data.paths, labels, held, strict=True)]
         (tmp_path / f"{name}.csv").write_text("image,label,split\n" + "".join(lines))
         run = fbp_jax.train(data=tmp_path / f"{name}.csv", workdir=tmp_path / name, overrides=SMALL)
         made.append([row | {"label": ""} for row in read_csv(run.folder / "predictions.csv")])

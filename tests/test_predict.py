@@ -13,10 +13,7 @@ from fbp_jax.sheets import cell
 
 @pytest.fixture
 def faces(panel_run):
-    return [
-        Image.open(path).convert("RGB")
-        for path in panel_run.dataset.paths[panel_run.splits["final"].test[:40]]
-    ]
+    return [Image.open(path).convert("RGB") for path in panel_run.dataset.paths[panel_run.splits["final"].test[:40]]]
 
 
 def test_a_moved_run_predicts_with_an_empty_cache(panel_run, faces, tmp_path):
@@ -55,8 +52,7 @@ def test_a_score_does_not_depend_on_the_batch(panel_run, faces):
 
 def test_a_face_in_a_scene_scores_like_the_portrait(panel_run, faces):
     scenes = [
-        Image.fromarray(np.pad(face.resize((192, 192)), ((60, 150), (300, 90), (0, 0)), "edge"))
-        for face in faces
+        Image.fromarray(np.pad(face.resize((192, 192)), ((60, 150), (300, 90), (0, 0)), "edge")) for face in faces
     ]
     scores = [[p.score for p in panel_run.predict(photos)] for photos in (faces, scenes)]
     assert np.corrcoef(scores)[0, 1] > 0.8

@@ -13,9 +13,7 @@ from fbp_jax.errors import FbpError
 
 FILES = [f"face{i:02}.jpg" for i in range(24)]
 _rng = np.random.default_rng(0)
-PANEL = (
-    np.clip(np.rint(np.linspace(1, 5, 24)[:, None] + _rng.normal(0, 0.8, (24, 7))), 1, 5).astype(int).tolist()
-)
+PANEL = np.clip(np.rint(np.linspace(1, 5, 24)[:, None] + _rng.normal(0, 0.8, (24, 7))), 1, 5).astype(int).tolist()
 COUNTS = [[row.count(point) for point in range(1, 6)] for row in PANEL]
 MEANS = [round(sum(row) / 7, 4) for row in PANEL]
 RATERS = [f"rater{j}" for j in range(1, 8)]
@@ -24,8 +22,7 @@ BY_RATER = [list(column) for column in zip(*PANEL, strict=True)]
 
 def beside(*columns):
     return [
-        [x for part in row for x in (part if isinstance(part, list) else [part])]
-        for row in zip(*columns, strict=True)
+        [x for part in row for x in (part if isinstance(part, list) else [part])] for row in zip(*columns, strict=True)
     ]
 
 
@@ -124,9 +121,7 @@ def test_every_layout_reads_the_same_however_it_is_saved(read, photos, layout, f
         assert dataset.votes.tolist() == COUNTS
     if layout in ("votes", "raters", "images"):
         ratings = dataset.ratings
-        found = Counter(
-            zip(ratings.image.tolist(), np.char.lower(ratings.rater), ratings.value.tolist(), strict=True)
-        )
+        found = Counter(zip(ratings.image.tolist(), np.char.lower(ratings.rater), ratings.value.tolist(), strict=True))
         assert found == Counter((i, RATERS[j], PANEL[i][j]) for i in range(24) for j in range(7))
 
 
@@ -314,10 +309,7 @@ def test_qualtrics_export(read):
         ],
         ['{"ImportId":"x"}'] * 30,
         ["2024-01-01 09:00", "Survey Preview", 100, "R_0", *[1] * 24, 30, 1.2],
-        *(
-            ["2024-01-02 09:00", "IP Address", 100, f"R_{j + 1}", *row, 3, 2.5]
-            for j, row in enumerate(BY_RATER)
-        ),
+        *(["2024-01-02 09:00", "IP Address", 100, f"R_{j + 1}", *row, 3, 2.5] for j, row in enumerate(BY_RATER)),
     ]
     dataset = read(rows)
     assert dataset.votes.tolist() == COUNTS
@@ -386,9 +378,7 @@ def test_an_experiments_subjects_are_raters(read):
     ],
 )
 def test_a_missing_image_keeps_its_row(read, photos, text):
-    assert read(text).paths.tolist() == [
-        str(photos / name) for name in ("face01.jpg", "face02.jpg", "face99")
-    ]
+    assert read(text).paths.tolist() == [str(photos / name) for name in ("face01.jpg", "face02.jpg", "face99")]
 
 
 def test_a_survey_reports_missing_images_whatever_they_are_called(read):

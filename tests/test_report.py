@@ -60,9 +60,7 @@ def test_the_page_shows_the_runs_figures(run):
     labels, predicted = run.dataset.labels[outputs["rows"]], outputs["after"].argmax(1)
     cells = [str(((labels == i) & (predicted == j)).sum()) for i in range(5) for j in range(5)]
     assert " ".join(cells) in text(chart(root, "After the correction"))
-    assert " ".join(f"{p:.2f}" for p in np.ravel(found["transition"])) in text(
-        chart(root, "Transition matrix")
-    )
+    assert " ".join(f"{p:.2f}" for p in np.ravel(found["transition"])) in text(chart(root, "Transition matrix"))
     assert len(chart(root, "Predicted against true score").findall(".//{*}circle")) == len(labels)
     for title in ("Before the correction", "Calibration", "Class shares", "Diffusion: loss"):
         assert len(chart(root, title))
@@ -71,18 +69,14 @@ def test_the_page_shows_the_runs_figures(run):
 
 
 def test_the_page_needs_nothing_else_and_tells_no_paths(run):
-    files = np.array(
-        [(path, f"C:\\Users\\someone\\{row}.png")[row % 2] for row, path in enumerate(run.dataset.paths)]
-    )
+    files = np.array([(path, f"C:\\Users\\someone\\{row}.png")[row % 2] for row, path in enumerate(run.dataset.paths)])
     dataclasses.replace(run.dataset, files=files, name="scut5500").save(run.folder / "dataset.npz")
     root = page(run)
     assert not [node for node in root.iter() if node.tag in ("script", "link", "img") or "src" in node.attrib]
     assert all(section(root, link.get("href").removeprefix("#")) is not None for link in root.iter("a"))
     names = [text(cell) for cell in section(root, "doubtful-labels").iterfind(".//tbody/tr/th")]
     assert len(names) == 20 and not {"/", "\\"} & set("".join(names))
-    assert str(run.folder) not in text(root) and str(run.dataset.paths[0]).rpartition("/")[0] not in text(
-        root
-    )
+    assert str(run.folder) not in text(root) and str(run.dataset.paths[0]).rpartition("/")[0] not in text(root)
     assert "non-commercial research only" in text(section(root, "model-card"))
 
 
@@ -123,9 +117,7 @@ def test_other_kinds_of_data(run, quick_intervals, classes, images, held_out, ki
 
 def test_a_cross_validated_run_has_a_curve_for_each_model(run):
     arrays = run.arrays("split")
-    write_arrays(
-        run.folder / "split.npz", {k.replace("final", "fold1"): v for k, v in arrays.items()} | arrays
-    )
+    write_arrays(run.folder / "split.npz", {k.replace("final", "fold1"): v for k, v in arrays.items()} | arrays)
     edit_json(run.folder / "metrics.json", lambda found: found.update(evaluated_on="cross_validation"))
     stages = ("fold1-part1-prior", "fold1-prior", "fold1-diffusion", "prior", "diffusion")
     records = [{"stage": stage, "step": step, "loss": 1 / step} for stage in stages for step in range(1, 300)]

@@ -67,28 +67,20 @@ def test_a_run_broken_in_every_way_ends_bit_for_bit_as_an_unbroken_one(command, 
     assert saved("prior") == ["15"]
     finish(start(*command, prelude=at_record("diffusion", 5, "signal.raise_signal(signal.SIGINT)")), 130)
     no_room = "resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))"
-    assert "Could not write" in finish(
-        start(*command, always, prelude=at_record("diffusion", 15, no_room)), 1
-    )
+    assert "Could not write" in finish(start(*command, always, prelude=at_record("diffusion", 15, no_room)), 1)
     assert saved("diffusion") == ["10"]
     finish(start(*command, prelude=mid_write(".checkpoint.partial")), -signal.SIGKILL)
     assert main([*map(str, command)]) == 0
 
     for name in ("predictions.csv", "metrics.jsonl"):
         assert (tmp_path / name).read_bytes() == (unbroken / name).read_bytes()
-    assert (
-        Run(tmp_path).arrays("outputs")["before"].tobytes()
-        == Run(unbroken).arrays("outputs")["before"].tobytes()
-    )
+    assert Run(tmp_path).arrays("outputs")["before"].tobytes() == Run(unbroken).arrays("outputs")["before"].tobytes()
     assert not (tmp_path / "resume").exists() and any((tmp_path / "tensorboard").glob("events.*"))
 
 
 def test_a_finished_run_says_so_even_if_its_data_moved(command, unbroken, tmp_path, capsys):
     folder = shutil.copytree(unbroken, tmp_path / "run")
-    assert (
-        main([*command, "--data", str(demo_table(tmp_path / "moved.csv", 110)), "--workdir", str(folder)])
-        == 0
-    )
+    assert main([*command, "--data", str(demo_table(tmp_path / "moved.csv", 110)), "--workdir", str(folder)]) == 0
     assert "finished already" in capsys.readouterr().err
 
 

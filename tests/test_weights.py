@@ -44,9 +44,7 @@ def test_features_match_pytorch(name, tmp_path):
     variables = load_weights(backbone, cases.save(cases.seeded_checkpoint(backbone, layout), tmp_path))
     for side in cases.SIDES:
         image, stored = cases.seeded_image(backbone, side), np.load(cases.STORED)[f"{name}_{side}"]
-        assert_allclose(
-            cases.sample(forward(backbone)(variables, image)), stored, atol=cases.TOLERANCE, rtol=0
-        )
+        assert_allclose(cases.sample(forward(backbone)(variables, image)), stored, atol=cases.TOLERANCE, rtol=0)
     # The comparison would prove little if the seeded network had forgotten its input by the end.
     with_channels_swapped = cases.sample(forward(backbone)(variables, image[..., ::-1]))
     assert np.abs(with_channels_swapped - stored).max() > 100 * cases.TOLERANCE

@@ -43,9 +43,7 @@ def line_chart(
     return canvas.finish(x_label, y_label)
 
 
-def scatter(
-    series: Series, *, title: str, x_label: str = "", y_label: str = "", diagonal: bool = False
-) -> Markup:
+def scatter(series: Series, *, title: str, x_label: str = "", y_label: str = "", diagonal: bool = False) -> Markup:
     canvas = Canvas(title, series)
     for index, points in enumerate(_place(canvas, series, False, False, diagonal)):
         _dots(canvas, points, colour(index), *((5, 0.5) if len(points) < 500 else (3.5, 0.35)))
@@ -79,9 +77,7 @@ def bar_chart(
             canvas.draw("rect", tip, x=x, y=top, width=0.92 * width, height=bottom - top, fill=colour(index))
             if name in ends and np.isfinite(ends[name][at]).all():
                 low, high = place(ends[name][at])
-                canvas.draw(
-                    "path", d=f"M{x + 0.46 * width - 2:.1f} {low}h4h-2V{high}h2h-4", stroke=INK, fill="none"
-                )
+                canvas.draw("path", d=f"M{x + 0.46 * width - 2:.1f} {low}h4h-2V{high}h2h-4", stroke=INK, fill="none")
     return canvas.finish(x_label, y_label)
 
 
@@ -106,9 +102,7 @@ def heatmap(
     size = min(12.0, 0.6 * height, 1.35 * width / max(map(len, texts.values()), default=1))
     for (row, column), text in texts.items():
         x, y, shade = canvas.left + width * column, canvas.top + height * row, shades[row, column] ** 0.7
-        fill = "#" + "".join(
-            f"{round(a + (b - a) * shade):02x}" for a, b in ((244, 23), (247, 74), (251, 135))
-        )
+        fill = "#" + "".join(f"{round(a + (b - a) * shade):02x}" for a, b in ((244, 23), (247, 74), (251, 135)))
         canvas.draw("rect", x=x, y=y, width=width - 1, height=height - 1, rx=2, fill=fill)
         ink = "#fff" if shade > 0.6 else INK if values[row, column] else MUTED
         canvas.parts.append(label(text, x + width / 2, y + height / 2 + size / 3, font_size=size, fill=ink))

@@ -60,9 +60,5 @@ def augment(images: jax.Array, key: jax.Array, settings: ConfigDict) -> jax.Arra
     draws = jax.random.uniform(key, (5, len(images)), minval=-1, maxval=1)
     if settings.flip:
         images = jnp.where(draws[0, :, None, None, None] < 0, images[:, :, ::-1], images)
-    images = (
-        rotate(images, jnp.deg2rad(settings.degrees) * draws[1])
-        if settings.degrees
-        else to_unit_range(images)
-    )
+    images = rotate(images, jnp.deg2rad(settings.degrees) * draws[1]) if settings.degrees else to_unit_range(images)
     return jitter(images, 1 + settings.jitter * draws[2:]) if settings.jitter else images

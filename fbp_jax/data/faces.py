@@ -100,9 +100,7 @@ def _confirm(grey: Image.Image, face: Face, tilt: float) -> Face | None:
     return face if len(hits) >= needed else None
 
 
-def _scan(
-    grey: Image.Image, box: Box, low: float, high: float, tilt: float, *, step: float, fine: bool
-) -> np.ndarray:
+def _scan(grey: Image.Image, box: Box, low: float, high: float, tilt: float, *, step: float, fine: bool) -> np.ndarray:
     """[hits, 3] centre and side of the windows in `box`, `low` to `high` wide, that the cascade passes."""
     import cv2
 

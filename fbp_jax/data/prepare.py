@@ -85,9 +85,7 @@ def prepare(dataset: Dataset, config: ConfigDict, framing: Framing | None = None
         found = cached("framing", files, lambda f: write_json(f / "rule.json", vars(learn_framing(paths))))
         framing = Framing(**json.loads((found / "rule.json").read_bytes()))
     rule = framing if config.data.frame_faces else None
-    folder = cached(
-        "images", digest(files, size, rule and vars(rule)), lambda f: _decode(f, paths, size, rule)
-    )
+    folder = cached("images", digest(files, size, rule and vars(rule)), lambda f: _decode(f, paths, size, rule))
     checks = json.loads((folder / "checks.json").read_bytes())
     file_hashes, pixel_hashes, errors, warnings = np.array(checks, dtype=object).T
 

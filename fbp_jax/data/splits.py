@@ -46,9 +46,7 @@ def units(pixel_hashes: np.ndarray, subjects: np.ndarray | None) -> np.ndarray:
     return csgraph.connected_components(links, directed=False)[1][unit]
 
 
-def carve(
-    rows: np.ndarray, share: float, labels: np.ndarray, unit: np.ndarray, rng: np.random.Generator
-) -> np.ndarray:
+def carve(rows: np.ndarray, share: float, labels: np.ndarray, unit: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """About `share` of each class among `rows`, rounded down, taken in whole units."""
     classes = labels.max() + 1
     wanted = np.floor(np.bincount(labels[rows], minlength=classes) * share + 1e-9)
@@ -98,9 +96,7 @@ def make_splits(dataset: Dataset, unit: np.ndarray, config: ConfigDict) -> dict[
         elif settings.fold and dataset.name != "scut5500":
             tests[FINAL] = partition(rows, _FOLDS, dataset.labels, unit, rng)[settings.fold - 1]
         else:
-            raise FbpError(
-                f"This data has no list for the split {name}; SCUT-FBP5500's train_test_files has."
-            )
+            raise FbpError(f"This data has no list for the split {name}; SCUT-FBP5500's train_test_files has.")
     elif _cross_validates(config, len(dataset)):
         parts = partition(rows, _FOLDS, dataset.labels, unit, rng)
         tests = {f"fold{number}": part for number, part in enumerate(parts, 1)} | {FINAL: nothing}
@@ -149,9 +145,7 @@ def _report(dataset: Dataset, unit: np.ndarray, split: Split) -> None:
         raise FbpError("Every training image has the same rating, so there is nothing to learn.")
     tiny = [f"{name} ({n})" for name, n in zip(dataset.scale.names, counts, strict=True) if n < _TINY_CLASS]
     if tiny:
-        log.warning(
-            "These classes have few or no training images, and will seldom be predicted: %s.", ", ".join(tiny)
-        )
+        log.warning("These classes have few or no training images, and will seldom be predicted: %s.", ", ".join(tiny))
 
 
 def thin_votes(dataset: Dataset, keep: int, seed: int) -> Dataset:

@@ -18,9 +18,7 @@ class RatedImages(tfds.core.dataset_builder.ShardBasedBuilder):
 
     VERSION = tfds.core.Version("1.0.0")
 
-    def __init__(
-        self, folder: Path, count: int, size: int, pixels: Callable[[range], Iterator[np.ndarray]]
-    ) -> None:
+    def __init__(self, folder: Path, count: int, size: int, pixels: Callable[[range], Iterator[np.ndarray]]) -> None:
         """`pixels` yields the images of a range of rows."""
         self._count, self._size, self._pixels = count, size, pixels
         super().__init__(data_dir=folder, file_format="array_record")
@@ -37,9 +35,7 @@ class RatedImages(tfds.core.dataset_builder.ShardBasedBuilder):
         return ((row, {"image": image}) for row, image in zip(rows, self._pixels(rows), strict=True))
 
 
-def write_records(
-    folder: Path, count: int, size: int, pixels: Callable[[range], Iterator[np.ndarray]]
-) -> None:
+def write_records(folder: Path, count: int, size: int, pixels: Callable[[range], Iterator[np.ndarray]]) -> None:
     # Left alone, TFDS asks Google's bucket whether it has this dataset, which stalls an offline node.
     tfds.core.utils.gcs_utils._is_gcs_disabled = True
     tfds.disable_progress_bar()

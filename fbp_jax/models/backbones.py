@@ -51,9 +51,7 @@ BACKBONES: dict[str, Backbone] = {
     "resnet18": Backbone(
         ResNet, partial(ResNet, widths=(16, 32), blocks=1), "timm/resnet18.a1_in1k", (layouts.RESNET_TIMM,)
     ),
-    "dinov2_small": Backbone(
-        DINOv2, _MINIATURE_DINOV2, "facebook/dinov2-small", (layouts.DINOV2_TRANSFORMERS,)
-    ),
+    "dinov2_small": Backbone(DINOv2, _MINIATURE_DINOV2, "facebook/dinov2-small", (layouts.DINOV2_TRANSFORMERS,)),
     "dinov2_base": Backbone(
         partial(DINOv2, width=768, heads=12),
         _MINIATURE_DINOV2,

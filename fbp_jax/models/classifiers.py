@@ -58,9 +58,7 @@ class DualGuidance(nn.Module):
         crops = salient_crops(images, jax.lax.stop_gradient(saliency))
         local = self.local_backbone(rearrange(crops, "b n h w rgb -> (b n) h w rgb"), train)
         local = local.mean((1, 2), dtype=jnp.float32).reshape(*crops.shape[:2], -1)
-        gated = nn.tanh(dense(_ATTENTION_WIDTH, "value")(local)) * nn.sigmoid(
-            dense(_ATTENTION_WIDTH, "gate")(local)
-        )
+        gated = nn.tanh(dense(_ATTENTION_WIDTH, "value")(local)) * nn.sigmoid(dense(_ATTENTION_WIDTH, "gate")(local))
         pooled = (nn.softmax(dense(1, "attention")(gated), axis=1) * local).sum(1)
         streams = (saliency.mean((1, 2)), dense(self.classes, "local_head")(pooled))
         return Logits((streams[0] + streams[1]) / 2, feature_map.mean((1, 2)), streams)

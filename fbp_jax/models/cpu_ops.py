@@ -35,9 +35,7 @@ def _taps(x: Array, size: int, stride: int, padding: int, fill: float = 0) -> li
     ]
 
 
-def _reverse_padding(
-    y: Array, shape: tuple[int, ...], size: int, stride: int, padding: int
-) -> list[tuple[int, int]]:
+def _reverse_padding(y: Array, shape: tuple[int, ...], size: int, stride: int, padding: int) -> list[tuple[int, int]]:
     """Margins for the output y, dilated by the stride, that lead back to an input of `shape`."""
     return [(size - 1 - padding, shape[axis] + padding - 1 - (y.shape[axis] - 1) * stride) for axis in (1, 2)]
 
@@ -77,9 +75,7 @@ def convolve(x: Array, kernel: Array, stride: int, padding: int) -> Array:
     return lax_convolve(x, kernel, (stride, stride), [(padding, padding)] * 2)
 
 
-def _convolve_backward(
-    stride: int, padding: int, saved: tuple[Array, Array], grad: Array
-) -> tuple[Array, Array]:
+def _convolve_backward(stride: int, padding: int, saved: tuple[Array, Array], grad: Array) -> tuple[Array, Array]:
     # The automatic gradient permutes the axes. Inside a scan XLA does not put them back in order,
     # and falls to a convolution that is about 30 times slower.
     x, kernel = saved
@@ -87,9 +83,7 @@ def _convolve_backward(
     margins = _reverse_padding(grad, x.shape, size, stride, padding)
     grad_x = lax_convolve(grad, kernel[::-1, ::-1].mT, (1, 1), margins, lhs_dilation=strides)
     margins = [(padding, size - 1 - after) for _, after in margins]
-    grad_kernel = lax_convolve(
-        x.swapaxes(0, 3), grad.transpose(1, 2, 0, 3), (1, 1), margins, rhs_dilation=strides
-    )
+    grad_kernel = lax_convolve(x.swapaxes(0, 3), grad.transpose(1, 2, 0, 3), (1, 1), margins, rhs_dilation=strides)
     return grad_x, grad_kernel.transpose(1, 2, 0, 3)
 
 
@@ -102,9 +96,7 @@ def depthwise(x: Array, kernel: Array, stride: int, padding: int) -> Array:
     return _weighted_sum(_taps(x, len(kernel), stride, padding), kernel)
 
 
-def _depthwise_backward(
-    stride: int, padding: int, saved: tuple[Array, Array], grad: Array
-) -> tuple[Array, Array]:
+def _depthwise_backward(stride: int, padding: int, saved: tuple[Array, Array], grad: Array) -> tuple[Array, Array]:
     x, kernel = saved
     size, (batch, height, width, channels) = len(kernel), grad.shape
     # Summing all the products at once makes one loop with no copies. It is vectorised only if the sum

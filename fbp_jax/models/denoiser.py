@@ -39,9 +39,7 @@ class ImageEncoding(nn.Module):
         if self.side:
             images = jax.image.resize(images, (len(images), self.side, self.side, 3), "bilinear")
         features = self.backbone(images, train).mean((1, 2), dtype=jnp.float32)
-        return batch_norm(train, name="norm")(
-            torch_dense(self.width, dtype=self.dtype, name="dense")(features)
-        )
+        return batch_norm(train, name="norm")(torch_dense(self.width, dtype=self.dtype, name="dense")(features))
 
 
 class Denoiser(nn.Module):
@@ -76,13 +74,9 @@ class VelocityDenoiser(nn.Module):
     schedule: Schedule
 
     @nn.compact
-    def __call__(
-        self, encoding: None, noisy: jax.Array, condition: jax.Array, t: jax.Array, train: bool
-    ) -> jax.Array:
+    def __call__(self, encoding: None, noisy: jax.Array, condition: jax.Array, t: jax.Array, train: bool) -> jax.Array:
         a, s = self.schedule.levels(t[..., None])
-        time = jnp.broadcast_to(
-            jnp.concatenate([a, s, 2 * a * s, jnp.log(s) / 2], -1), (*noisy.shape[:-1], 4)
-        )
+        time = jnp.broadcast_to(jnp.concatenate([a, s, 2 * a * s, jnp.log(s) / 2], -1), (*noisy.shape[:-1], 4))
         x = jnp.concatenate([noisy, condition, time], axis=-1)
         for layer in range(3):
             x = nn.silu(nn.Dense(self.width, name=f"hidden{layer}")(x))

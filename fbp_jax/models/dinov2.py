@@ -21,9 +21,7 @@ def bicubic_matrix(source: int, target: int) -> np.ndarray:
     near = np.polyval([a + 2, -(a + 3), 0, 1], distance)
     far = a * np.polyval([1, -5, 8, -4], distance)
     matrix = np.zeros((target, source), np.float32)
-    np.add.at(
-        matrix, (np.arange(target)[:, None], taps.clip(0, source - 1)), np.where(distance <= 1, near, far)
-    )
+    np.add.at(matrix, (np.arange(target)[:, None], taps.clip(0, source - 1)), np.where(distance <= 1, near, far))
     return matrix
 
 

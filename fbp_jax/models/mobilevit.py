@@ -48,9 +48,7 @@ class ConvBN(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array, train: bool) -> Array:
-        x = Conv(
-            self.features, self.size, self.stride, depthwise=self.depthwise, dtype=self.dtype, name="conv"
-        )(x)
+        x = Conv(self.features, self.size, self.stride, depthwise=self.depthwise, dtype=self.dtype, name="conv")(x)
         return BatchNorm(train, nn.silu if self.activate else jax.nn.identity, self.dtype, name="bn")(x)
 
 
@@ -127,12 +125,10 @@ class MobileViT(nn.Module):
         for i, stage in enumerate(self.stages):
             for j in range(stage.residuals):
                 stride = 1 if j else stage.stride
-                x = InvertedResidual(
-                    stage.features, stride, self.expansion, self.dtype, name=f"stages_{i}_{j}"
-                )(x, train)
-            if stage.depth:
-                name = f"stages_{i}_{stage.residuals}"
-                x = TransformerBlock(stage.token_width, stage.depth, self.heads, self.dtype, name=name)(
+                x = InvertedResidual(stage.features, stride, self.expansion, self.dtype, name=f"stages_{i}_{j}")(
                     x, train
                 )
+            if stage.depth:
+                name = f"stages_{i}_{stage.residuals}"
+                x = TransformerBlock(stage.token_width, stage.depth, self.heads, self.dtype, name=name)(x, train)
         return ConvBN(self.features, 1, dtype=self.dtype, name="final_conv")(x, train).astype(jnp.float32)

@@ -47,9 +47,7 @@ def convolve(x: Array, kernel: Array, stride: int, padding: int, dtype: DTypeLik
         if (size, stride, padding) == (3, 1, 1) and min(inputs, features) >= winograd.FEWEST_CHANNELS:
             return winograd.convolve(x, kernel)
         return cpu_ops.convolve(x, kernel, stride, padding)
-    return cpu_ops.lax_convolve(
-        x, kernel, (stride, stride), [(padding, padding)] * 2, feature_group_count=groups
-    )
+    return cpu_ops.lax_convolve(x, kernel, (stride, stride), [(padding, padding)] * 2, feature_group_count=groups)
 
 
 def max_pool(x: Array, size: int, stride: int, padding: int) -> Array:
@@ -61,9 +59,7 @@ def max_pool(x: Array, size: int, stride: int, padding: int) -> Array:
 def attend(query: Array, key: Array, value: Array, heads: int, dtype: DTypeLike) -> Array:
     """Scaled dot-product attention, on and to [B, N, heads * d]."""
     query *= (query.shape[-1] // heads) ** -0.5
-    query, key, value = (
-        rearrange(x.astype(dtype), "b n (h d) -> b h n d", h=heads) for x in (query, key, value)
-    )
+    query, key, value = (rearrange(x.astype(dtype), "b n (h d) -> b h n d", h=heads) for x in (query, key, value))
     scores = jnp.matmul(query, key.mT, preferred_element_type=jnp.float32)
     weights = jnp.exp(scores - lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
     mixed = jnp.matmul(weights.astype(dtype), value, preferred_element_type=jnp.float32)

@@ -91,9 +91,7 @@ def load_weights(backbone: str, source: str) -> dict[str, Any]:
     ignored = sorted(key for key in tensors if key.startswith(layout.ignored))
     tensors = {key: value.astype(np.float32) for key, value in tensors.items() if key not in ignored}
     if problems := _mismatches(tensors, torch_shapes(shapes, layout)):
-        raise FbpError(
-            f"{path} does not hold weights for {backbone}. Check the model and its size:\n{problems}"
-        )
+        raise FbpError(f"{path} does not hold weights for {backbone}. Check the model and its size:\n{problems}")
     log.info("Loaded %s from %s%s", backbone, path, f" (ignored: {', '.join(ignored)})" if ignored else "")
     if layout.bgr_kernel:
         tensors[layout.bgr_kernel] = tensors[layout.bgr_kernel][:, ::-1]

@@ -12,9 +12,7 @@ from fbp_jax.parts.base import Guide, Job, Tree
 from fbp_jax.parts.label_targets import Draw
 
 _TIE_WIDTH = 0.02  # Shares of a sampled panel this close split the win, so probabilities vary smoothly.
-_MODEL_ERROR = (
-    0.1  # A first guess at the prior's error, as a share of one vote's variance; the rest is learned.
-)
+_MODEL_ERROR = 0.1  # A first guess at the prior's error, as a share of one vote's variance; the rest is learned.
 
 
 class HistogramTarget:
@@ -40,9 +38,7 @@ class HistogramTarget:
     def fit(self, job: Job, prior: dict[str, np.ndarray]) -> tuple[Tree, Columns]:
         rows, votes = job.split.train, job.data.votes.sum(1)
         result = np.column_stack([job.data.histograms, job.data.scores]).astype(np.float32)
-        guess, spread = self._frame(
-            jnp.asarray(prior["mean"]), jnp.asarray(prior["score"]), jnp.asarray(votes[rows])
-        )
+        guess, spread = self._frame(jnp.asarray(prior["mean"]), jnp.asarray(prior["score"]), jnp.asarray(votes[rows]))
         gain = np.sqrt(np.mean(np.square((result[rows] - guess) / spread), axis=0)) + 1e-6
         pairs = -(-self.config.diffusion.samples // 2)
         sizes = np.quantile(votes[rows], (np.arange(pairs) + 0.5) / pairs, method="nearest")

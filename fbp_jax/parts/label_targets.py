@@ -35,9 +35,7 @@ class OneHotTarget:
 
     def draw(self, constants: Tree, guide: Guide, batch: Batch, key: jax.Array) -> Draw:
         count = len(guide.mean)
-        return Draw(
-            jax.nn.one_hot(batch["label"], self.size), guide.mean, guide.condition, jnp.full(count, 1 / count)
-        )
+        return Draw(jax.nn.one_hot(batch["label"], self.size), guide.mean, guide.condition, jnp.full(count, 1 / count))
 
     def begin(self, constants: Tree, guide: Guide, key: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
         """The sampler's mean, condition and starting noise, each broadcasting against [B, S, ...]."""
@@ -97,6 +95,4 @@ class NeighbourTarget(OneHotTarget):
         picks = jax.random.randint(key, (len(candidates), 1), 0, candidates.shape[1])
         drawn = jnp.take_along_axis(candidates, picks, axis=1)
         agreeing = (candidates == drawn).sum(1)
-        return Draw(
-            jax.nn.one_hot(drawn[:, 0], self.size), guide.mean, guide.condition, agreeing / agreeing.sum()
-        )
+        return Draw(jax.nn.one_hot(drawn[:, 0], self.size), guide.mean, guide.condition, agreeing / agreeing.sum())

@@ -1,5 +1,7 @@
 """Priors that are fine-tuned on the labels: the paper's classifier, and DiffMIC's two streams."""
 
+import functools
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -27,18 +29,14 @@ class ClassifierPrior:
     def __init__(self, config: ConfigDict, scale: Scale, dtype: DTypeLike) -> None:
         self.config, self.scale = config, scale
         backbone = BACKBONES[config.prior.backbone]
-        self.network = self.build(
-            *(backbone.build(small=config.miniature, dtype=dtype) for _ in self.backbones)
-        )
+        self.network = self.build(*(backbone.build(small=config.miniature, dtype=dtype) for _ in self.backbones))
 
     def build(self, *backbones: nn.Module) -> nn.Module:
         return Classifier(backbones[0], len(self.scale))
 
     def guide(self, variables: Tree, batch: Batch) -> Guide:
         """`batch["image"]` is in [0, 1]."""
-        logits = devices.in_pieces(
-            lambda images: self.network.apply(variables, images, False), batch["image"]
-        )
+        logits = devices.in_pieces(functools.partial(self.network.apply, train=False), variables, batch["image"])
         probs = nn.softmax(logits.joint)
         score = (probs * jnp.array(self.scale.values)).sum(-1)
         return Guide(probs, score, probs, probs, logits.embedding, tuple(map(nn.softmax, logits.streams)))

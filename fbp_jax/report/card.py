@@ -18,14 +18,10 @@ def data_title(run: Run) -> str:
 
 def section(run: Run) -> Section:
     data, config, split = run.training_dataset, run.config, run.splits[FINAL]
-    unnamed = (
-        "The demo's faces are drawn." if data.name == "demo" else "Ask the owners of the photos and ratings."
-    )
+    unnamed = "The demo's faces are drawn." if data.name == "demo" else "Ask the owners of the photos and ratings."
     terms = KNOWN[data.name].licence if data.name in KNOWN else unnamed
     votes = np.median(data.votes.sum(1))
-    ratings = (
-        "a mean rating" if data.kind == "means" else f"a median of {votes:g} vote{'' if votes == 1 else 's'}"
-    )
+    ratings = "a mean rating" if data.kind == "means" else f"a median of {votes:g} vote{'' if votes == 1 else 's'}"
     start = {"none": "random", "default": "its default"}.get(config.prior.weights, "the user's own")
     entries = {
         "What a score is": (

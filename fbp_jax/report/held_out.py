@@ -31,9 +31,7 @@ _FEWEST_IN_BIN = 5
 def sections(run: Run) -> list[Section]:
     found = run.metrics
     if "model" not in found:
-        return [
-            Section("Results", note("The model trained on every image, so there are no held-out figures."))
-        ]
+        return [Section("Results", note("The model trained on every image, so there are no held-out figures."))]
     outputs = run.arrays("outputs")
     data = run.dataset.take(outputs["rows"])
     made = [
@@ -106,9 +104,7 @@ def _scores(data: Dataset, outputs: Arrays) -> Markup:
         diagonal=True,
     )
     sampled = len(data) > charts.MOST_POINTS
-    return figure(
-        chart, f"A dot for each {f'of {charts.MOST_POINTS:,} evenly spaced images' if sampled else 'image'}."
-    )
+    return figure(chart, f"A dot for each {f'of {charts.MOST_POINTS:,} evenly spaced images' if sampled else 'image'}.")
 
 
 def _calibration(data: Dataset, outputs: Arrays, found: dict[str, Any]) -> Markup:
@@ -165,12 +161,8 @@ def _groups(data: Dataset, outputs: Arrays, found: dict[str, Any]) -> Section:
                 f"{outputs['score'][members].mean():.2f}",
             ]
         )
-    text = (
-        "A gap in mean rating is this panel's, and the model learns it. Figures for small groups are noisy."
-    )
+    text = "A gap in mean rating is this panel's, and the model learns it. Figures for small groups are noisy."
     if len(groups) > _MOST_GROUPS:
         text += f" These are the {_MOST_GROUPS} largest of {len(groups):,} groups; metrics.json has all."
     headings = ["Group", "Images", "Accuracy", "Prior alone", "Majority class", "Pearson", "MAE", "Coverage"]
-    return Section(
-        "Groups", note(text), table([*headings[: 5 + len(keys)], "Mean rating", "Mean prediction"], rows)
-    )
+    return Section("Groups", note(text), table([*headings[: 5 + len(keys)], "Mean rating", "Mean prediction"], rows))

@@ -71,9 +71,7 @@ def _thumbnail(path: str) -> Markup | None:
     photo.info.clear()  # A JPEG file's comment would be copied.
     encoded = io.BytesIO()
     photo.save(encoded, "JPEG", quality=82)
-    return element(
-        "img", src=f"data:image/jpeg;base64,{base64.b64encode(encoded.getvalue()).decode()}", alt=""
-    )
+    return element("img", src=f"data:image/jpeg;base64,{base64.b64encode(encoded.getvalue()).decode()}", alt="")
 
 
 def _raters(audit: Audit) -> Section:

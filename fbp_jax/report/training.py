@@ -33,9 +33,7 @@ def _class_shares(run: Run) -> Markup:
     counts = {name: np.bincount(labels, minlength=len(names)) for name, labels in classes.items()}
     shares = {name: count / count.sum() for name, count in counts.items()}
     chart = charts.bar_chart(names, shares, title="Class shares", x_label="Class", percent=True)
-    return figure(
-        chart, f"Training images in each class: {' / '.join(f'{n:,}' for n in counts['Training labels'])}."
-    )
+    return figure(chart, f"Training images in each class: {' / '.join(f'{n:,}' for n in counts['Training labels'])}.")
 
 
 def _transition(run: Run) -> Markup:
@@ -76,9 +74,7 @@ def _curves(run: Run) -> list[Markup]:
                 percent=key != "loss",
             )
             caption = "On the training batches." if key == "loss" else "Nothing was chosen by this curve."
-            shown.append(
-                figure(chart, caption + " Neighbouring steps are averaged." * (longest > _MOST_CURVE_POINTS))
-            )
+            shown.append(figure(chart, caption + " Neighbouring steps are averaged." * (longest > _MOST_CURVE_POINTS)))
     return shown
 
 

@@ -17,8 +17,7 @@ METHODS: dict[str, dict[str, Any]] = {
     "diffusion_mobilevit": _UNCORRECTED,
     "diffusion": _DIFFUSION,
     "card": _CARD,
-    "diffmic": _CARD
-    | {"prior.kind": "dual", "prior.epochs": 15, "prior.learning_rate": 2e-4, "diffusion.loss": "mmd"},
+    "diffmic": _CARD | {"prior.kind": "dual", "prior.epochs": 15, "prior.learning_rate": 2e-4, "diffusion.loss": "mmd"},
     "cd_loop": _CARD
     | {
         "prior.backbone": "lenet",

@@ -71,9 +71,7 @@ def denoiser_stage(model: Model, job: Job, fixed: Tree, columns: Columns) -> Sta
             batch = batch | {"image": training_images(batch, image_key, config)}
         loss = objective(current_weights(state, fixed)["prior"], fixed, batch, key)
         state = dict(state)
-        state["denoiser"], metrics = descend(
-            state["denoiser"], tx, nn.apply(loss, model.denoiser, ["batch_stats"])
-        )
+        state["denoiser"], metrics = descend(state["denoiser"], tx, nn.apply(loss, model.denoiser, ["batch_stats"]))
         if settings.ema:
             # Without this ramp a short run's average would be mostly its random start.
             keep = jnp.minimum(settings.ema, (1 + state["averaged"]) / (10 + state["averaged"]))

@@ -32,9 +32,7 @@ def gigaflops(config: ConfigDict, examples: int, held_out: int) -> float:
 
     prior, encoder = forward(config.prior.backbone, 0), forward(settings.encoder, settings.encoder_image_size)
     denoiser = 4e-9 * settings.width**2
-    calls = settings.samples * (
-        settings.num_steps if settings.sampler == "ancestral" else settings.sampling_steps
-    )
+    calls = settings.samples * (settings.num_steps if settings.sampler == "ancestral" else settings.sampling_steps)
     each = prior + settings.epochs * 3 * (encoder + denoiser)
     if config.prior.kind in ("classifier", "dual"):
         each += prior * (3 * config.prior.epochs + settings.epochs)

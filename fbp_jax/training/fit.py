@@ -103,9 +103,7 @@ def _estimate_transition(
         rng, probs = np.random.default_rng([job.config.seed, 3]), probs.copy()
         for number, part in enumerate(partition(rows, settings.folds, job.data.labels, job.unit, rng), 1):
             rest = Split(np.setdiff1d(rows, part), rows[:0], part)
-            other, _ = learning.prior.fit(
-                dataclasses.replace(job, split=rest, name=job.stage_name(f"part{number}"))
-            )
+            other, _ = learning.prior.fit(dataclasses.replace(job, split=rest, name=job.stage_name(f"part{number}")))
             probs[np.searchsorted(rows, part)] = _ask_prior(model, other, feed, part, {}, ("probs",))["probs"]
     return transition.estimate(probs.argmax(1), identity[labels])
 

@@ -68,9 +68,7 @@ def batch_indices(stage: Stage, seed: int) -> Callable[[int], np.ndarray]:
     return lambda step: epoch(step // per_epoch)[step % per_epoch]
 
 
-def advance(
-    stage: Stage, state: Tree, feed: Feed, seed: int, start: int = 0
-) -> Iterator[tuple[int, Tree, Any]]:
+def advance(stage: Stage, state: Tree, feed: Feed, seed: int, start: int = 0) -> Iterator[tuple[int, Tree, Any]]:
     """Train from step `start`, yielding (steps done, state, each metric of each step) after every call."""
     # One call scans many steps: between calls an accelerator waits for Python, and a CPU maps its scratch
     # memory afresh. A CPU's steps are slow, though, and a request to stop waits for the call to end.
@@ -78,17 +76,13 @@ def advance(
     length = max(n for n in range(1, most + 1) if math.gcd(stage.steps, start) % n == 0)
     indices = batch_indices(stage, seed)
 
-    def call(
-        state: Tree, fixed: Tree, batches: Batch, first: jax.Array, key: jax.Array
-    ) -> tuple[Tree, Metrics]:
+    def call(state: Tree, fixed: Tree, batches: Batch, first: jax.Array, key: jax.Array) -> tuple[Tree, Metrics]:
         def step(state: Tree, inputs: tuple[Batch, jax.Array]) -> tuple[Tree, Metrics]:
             return stage.step(state, fixed, inputs[0], jax.random.fold_in(key, inputs[1]))
 
         return jax.lax.scan(step, state, (batches, first + np.arange(length)))
 
-    compiled = jax.jit(
-        call, donate_argnums=0, out_shardings=devices.sharding(), compiler_options=devices.options()
-    )
+    compiled = jax.jit(call, donate_argnums=0, out_shardings=devices.sharding(), compiler_options=devices.options())
     fixed, key = devices.place((stage.fixed, _key(seed, stage.name)))
     firsts = range(start, stage.steps, length)
     chunks = feed.batches(
@@ -108,7 +102,8 @@ def initial_state(stage: Stage, seed: int) -> Tree:
     def init(words: jax.Array, fixed: Tree) -> Tree:
         return stage.init(jax.random.wrap_key_data(words, impl=INIT_GENERATOR), fixed)
 
-    return devices.replicating(init)(*devices.place((_key(seed, f"{stage.name} init"), stage.fixed)))
+    # On one device, since this generator does not compile over a mesh.
+    return devices.place(jax.jit(init)(_key(seed, f"{stage.name} init"), stage.fixed))
 
 
 @dataclass
@@ -154,14 +149,10 @@ class Trainer:
         per_epoch = steps_per_epoch(len(stage.examples), stage.batch_size)
         before, window = saved, []
         with Progress(stage.name, stage.steps, "step", saved) as progress:
-            for done, state, metrics in advance(stage, devices.place(state), self.feed, self.seed, saved):  # noqa: B020
+            for done, state, metrics in advance(stage, state, self.feed, self.seed, saved):  # noqa: B020
                 _require_finite(stage, metrics, before, saved)
                 window.append(metrics)
-                check = (
-                    stage.check
-                    and stage.check_every
-                    and _crosses(before, done, stage.check_every * per_epoch)
-                )
+                check = stage.check and stage.check_every and _crosses(before, done, stage.check_every * per_epoch)
                 if check or done == stage.steps or _crosses(before, done, -(-stage.steps // _RECORDS)):
                     figures = {name: float(np.mean([m[name] for m in window])) for name in metrics}
                     figures |= stage.check(state) if stage.check and check else {}
@@ -188,7 +179,8 @@ class Trainer:
     def _restore(self, stage: Stage, folder: Path, step: int) -> tuple[Tree, dict[str, Any]]:
         stored = checkpoints.restore(folder / str(step))
         shape = jax.eval_shape(stage.init, _key(0, ""), stage.fixed)
-        return serialization.from_state_dict(shape, stored["state"]), json.loads(stored["past"].tobytes())
+        state = serialization.from_state_dict(shape, stored["state"])
+        return devices.place(state), json.loads(stored["past"].tobytes())
 
 
 def _save(folder: Path, step: int, state: Tree, past: dict[str, Any]) -> None:
@@ -202,11 +194,7 @@ def _save(folder: Path, step: int, state: Tree, past: dict[str, Any]) -> None:
 def _require_finite(stage: Stage, metrics: dict[str, np.ndarray], first: int, saved: int) -> None:
     finite = np.isfinite(list(metrics.values())).all(0)
     if not finite.all():
-        kept = (
-            f"The checkpoint of step {saved:,} is kept."
-            if saved
-            else "This stage had saved no checkpoint yet."
-        )
+        kept = f"The checkpoint of step {saved:,} is kept." if saved else "This stage had saved no checkpoint yet."
         raise FbpError(
             f"The loss or gradient of {stage.name} is not finite at step {first + finite.argmin() + 1:,}. {kept} "
             "Try a lower learning rate, or precision=float32, in a new folder."

@@ -69,9 +69,7 @@ def run_training(config: ConfigDict, folder: Path, shared: Path | None = None) -
         feed, model = Feed(prepared, config.data.resident_mb), Model(config, data.scale)
         if not devices.largest((folder / "checkpoint").exists()):
             journal = stack.enter_context(Journal(folder))
-            trainer = Trainer(
-                feed, journal, folder / "resume", config.seed, config.checkpoint_seconds, shared
-            )
+            trainer = Trainer(feed, journal, folder / "resume", config.seed, config.checkpoint_seconds, shared)
 
             @functools.cache
             def features() -> np.ndarray:

@@ -36,9 +36,7 @@ def exclusive(folder: Path) -> Iterator[None]:
     try:
         lock.acquire()
     except Timeout:
-        raise FbpError(
-            f"Another job is working in {folder}. Wait for it, or choose another --workdir."
-        ) from None
+        raise FbpError(f"Another job is working in {folder}. Wait for it, or choose another --workdir.") from None
     try:
         yield
     finally:
@@ -53,27 +51,19 @@ def require_same_config(folder: Path, config: ConfigDict) -> None:
             )
         return
     old, new = flatten(Run(folder).config), json.loads(json.dumps(flatten(config)))
-    keys = [
-        key for key in new if old.get(key) != new[key] and not key.startswith((*_FREE_KEYS, "defaults_from"))
-    ]
+    keys = [key for key in new if old.get(key) != new[key] and not key.startswith((*_FREE_KEYS, "defaults_from"))]
     if keys:
         changes = listing(f"{key} was {old.get(key)!r} and is now {new[key]!r}" for key in keys)
         raise FbpError(f"{folder} holds a run with another config:\n{changes}\nChoose another --workdir.")
 
 
 def require_same_data(run: Run, prepared: Prepared, advice: str) -> None:
-    if changed := [
-        aspect for aspect, value in prepared.fingerprint.items() if run.record["data"][aspect] != value
-    ]:
+    if changed := [aspect for aspect, value in prepared.fingerprint.items() if run.record["data"][aspect] != value]:
         counts = f"{run.record['images']:,} images then, {len(prepared.dataset):,} now"
-        raise FbpError(
-            f"The run in {run.folder} has other data: its {', '.join(changed)} differ ({counts}). {advice}"
-        )
+        raise FbpError(f"The run in {run.folder} has other data: its {', '.join(changed)} differ ({counts}). {advice}")
 
 
-def begin(
-    folder: Path, config: ConfigDict, prepared: Prepared, thinned: Dataset, splits: dict[str, Split]
-) -> None:
+def begin(folder: Path, config: ConfigDict, prepared: Prepared, thinned: Dataset, splits: dict[str, Split]) -> None:
     """Write what the run is. A run that has begun keeps its record, but for where its data lies."""
     if (folder / "split.npz").exists():
         update(folder, config=config.to_dict())

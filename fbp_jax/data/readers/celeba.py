@@ -43,9 +43,7 @@ def read_celeba(folder: Path, options: ReadOptions) -> Dataset:
     women, classes, total = [], [], 0
     for number, cells in rows:
         if len(cells) != len(header) or not {cells[attractive], cells[male]} <= {"1", "-1"}:
-            raise FbpError(
-                f"{path}, line {number} should have a file name and {len(header) - 1} values of 1 or -1."
-            )
+            raise FbpError(f"{path}, line {number} should have a file name and {len(header) - 1} values of 1 or -1.")
         total += 1
         if cells[male] == "-1":
             women.append(cells[0])

@@ -16,10 +16,7 @@ def class_columns(table: Table, columns: list[int]) -> dict[int, float]:
     if order := [fold(word) for word in given_order(table.options)]:
         return {c: order.index(fold(table.names[c])) + 1.0 for c in columns if fold(table.names[c]) in order}
     trait = re.compile(rf"{re.escape(table.options.rating_column)}[_ .:-]*", re.IGNORECASE)
-    bare = {
-        c: trait.sub("", table.names[c], 1) if table.options.rating_column else table.names[c]
-        for c in columns
-    }
+    bare = {c: trait.sub("", table.names[c], 1) if table.options.rating_column else table.names[c] for c in columns}
     return {c: point for c, name in bare.items() if np.isfinite(point := names.point_in(name))}
 
 
@@ -61,9 +58,7 @@ def are_counts(table: Table, points: dict[int, float]) -> bool:
             if as_counts != _agree(stated, np.isfinite(cells).sum(1)):
                 return as_counts
     same_totals = np.ptp(totals[totals > 0]) == 0
-    if same_totals and (
-        len(np.unique(counts[:100], axis=0)) >= 6 or ((cells == 0).any() and len(counts) > 2)
-    ):
+    if same_totals and (len(np.unique(counts[:100], axis=0)) >= 6 or ((cells == 0).any() and len(counts) > 2)):
         return True
     if len(columns) > MOST_POINTS or all(names.RATER_PREFIX.search(title) for title in titles):
         return False
@@ -71,9 +66,7 @@ def are_counts(table: Table, points: dict[int, float]) -> bool:
         return True
     if not same_totals and not empty.any() and counts.max() <= 10:
         return False  # Among so few votes, some class would have got none.
-    if (
-        not (cells == 0).any() and counts.max() <= 10
-    ):  # Gaps: small counts would mostly be 1, ratings need not.
+    if not (cells == 0).any() and counts.max() <= 10:  # Gaps: small counts would mostly be 1, ratings need not.
         sizes = np.bincount(counts[~empty].astype(int))
         unlike_counts = sizes.sum() >= max(30, 2 * len(counts)) and sizes[1] < 0.6 * sizes.max()
         if unlike_counts or not all(title.isdecimal() for title in titles):
@@ -90,9 +83,7 @@ def _agree(stated: np.ndarray, computed: np.ndarray) -> bool:
 
 def _are_shares(counts: np.ndarray) -> bool:
     totals = counts.sum(1)
-    return bool((counts % 1).any()) and any(
-        np.allclose(totals[totals > 0], whole, rtol=0.03) for whole in (1, 100)
-    )
+    return bool((counts % 1).any()) and any(np.allclose(totals[totals > 0], whole, rtol=0.03) for whole in (1, 100))
 
 
 def _ends_exclude_each_other(counts: np.ndarray) -> bool:

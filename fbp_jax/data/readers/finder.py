@@ -32,9 +32,7 @@ class _Listing:
     """A folder's entries, by exact name and by the looser ways in which people write one."""
 
     def __init__(self, folder: str) -> None:
-        self.names = (
-            set(os.listdir(folder)) if os.path.isdir(folder) and os.access(folder, os.R_OK) else set()
-        )
+        self.names = set(os.listdir(folder)) if os.path.isdir(folder) and os.access(folder, os.R_OK) else set()
 
     @cached_property
     def loose(self) -> dict[tuple[str, str], list[str]]:

@@ -16,9 +16,7 @@ from fbp_jax.errors import FbpError
 
 def subfolders(folder: Path) -> list[Path]:
     with os.scandir(folder) as found:
-        return sorted(
-            Path(entry) for entry in found if entry.is_dir() and not entry.name.startswith((".", "__"))
-        )
+        return sorted(Path(entry) for entry in found if entry.is_dir() and not entry.name.startswith((".", "__")))
 
 
 def class_folders(root: Path) -> list[Path]:
@@ -53,9 +51,7 @@ def folder_entries(root: Path, options: ReadOptions) -> Entries:
         )
     options.allow_only("class folders", "layout", "order", "scale", "missing")
     values, sizes = class_values(folders, options), np.array([len(found) for found in images])
-    if unknown := {
-        folder.name: 0 for folder, bad in zip(folders, np.isinf(values) & (sizes > 0), strict=True) if bad
-    }:
+    if unknown := {folder.name: 0 for folder, bad in zip(folders, np.isinf(values) & (sizes > 0), strict=True) if bad}:
         raise FbpError(
             f"The folders {some(unknown, 12)} in {root} have no place on a scale. Give all the classes, "
             "lowest first, as in --order low,mid,high, and name any folder to leave out in --missing."
@@ -63,9 +59,7 @@ def folder_entries(root: Path, options: ReadOptions) -> Entries:
     notes = [f"Read {root} as {LAYOUTS['folders']}."]
     parents = {root, *(folder.parent for folder in folders)}
     others = [path.name for path in subfolders(root) if path not in parents and path not in folders]
-    others += [
-        name for parent in sorted(parents) for name in sorted(os.listdir(parent)) if is_image_file(name)
-    ]
+    others += [name for parent in sorted(parents) for name in sorted(os.listdir(parent)) if is_image_file(name)]
     if others:
         notes.append(f"Left out, as they are in no class: {some(others)}.")
     split = np.array([folder.parent.name for folder in folders], object).repeat(sizes)

@@ -40,9 +40,7 @@ class Grid:
         return self.text[self.cells[:, column]]
 
     def take(self, rows: np.ndarray | slice) -> Self:
-        return dataclasses.replace(
-            self, cells=self.cells[rows], lines=self.lines[rows], widths=self.widths[rows]
-        )
+        return dataclasses.replace(self, cells=self.cells[rows], lines=self.lines[rows], widths=self.widths[rows])
 
     def at(self, row: int) -> str:
         return f"{self.source}, line {self.lines[row]}"
@@ -87,9 +85,7 @@ def _grid(source: str, rows: Iterable[tuple[int, Sequence[Any]]]) -> Grid:
     widths, width = np.array(lengths, int), max(lengths, default=0)
     if len(widths) * width > MOST_CELLS:
         raise FbpError(f"{source} has over {MOST_CELLS:,} cells. Write it with one row a vote.")
-    texts, codes = factorise(
-        spell(cell) if isinstance(cell, int | float) else str(cell).strip() for cell in places
-    )
+    texts, codes = factorise(spell(cell) if isinstance(cell, int | float) else str(cell).strip() for cell in places)
     cells = np.zeros((len(widths), width), np.int32)
     cells[np.arange(width) < widths[:, None]] = codes[np.array(flat, np.int32)]
     numbers = np.fromiter(map(number, texts), float)

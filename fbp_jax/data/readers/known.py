@@ -73,9 +73,7 @@ def recognise(path: Path) -> tuple[Known, Path] | None:
             if known.matches(place):
                 return known, place
     inner = subfolders(path) if path.is_dir() else []
-    found = [
-        (known, f) for f in inner if os.access(f, os.X_OK) for known in KNOWN.values() if known.matches(f)
-    ]
+    found = [(known, f) for f in inner if os.access(f, os.X_OK) for known in KNOWN.values() if known.matches(f)]
     if len(found) > 1:
         raise FbpError(f"{path} holds several datasets. Give one of them:\n{listing(f for _, f in found)}")
     return found[0] if found else None

@@ -95,8 +95,6 @@ def shape(name: str) -> str:
 
 def point_in(name: str) -> float:
     """The point that a column or folder is named for (`4`, `votes_4`, `4 stars`), or UNREADABLE."""
-    match = _POINT.fullmatch(
-        name.casefold().replace("-", " ") if re.search(r"[a-zA-Z]-", name) else name.casefold()
-    )
+    match = _POINT.fullmatch(name.casefold().replace("-", " ") if re.search(r"[a-zA-Z]-", name) else name.casefold())
     value = float(match[1]) if match else number(name)
     return value if value == value else UNREADABLE

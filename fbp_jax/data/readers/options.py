@@ -48,9 +48,7 @@ class ReadOptions:
 
     def allow_only(self, what: str, *names: str) -> None:
         """Refuse the options that `what` has no use for, since they would change nothing."""
-        idle = [
-            f.name for f in fields(self) if getattr(self, f.name) and f.name not in (*names, "skip_missing")
-        ]
+        idle = [f.name for f in fields(self) if getattr(self, f.name) and f.name not in (*names, "skip_missing")]
         if idle:
             raise FbpError(f"{', '.join(map(flag, idle))} cannot be used with {what}. Leave that out.")
 

@@ -107,17 +107,13 @@ def _candidates(table: Table, columns: list[int]) -> list[int]:
 
 def _numeric(table: Table, columns: list[int]) -> list[int]:
     return [
-        c
-        for c in columns
-        if table.roles[c] != "mean" and np.isfinite(table.body.number[table.body.cells[:, c]]).any()
+        c for c in columns if table.roles[c] != "mean" and np.isfinite(table.body.number[table.body.cells[:, c]]).any()
     ]
 
 
 def _all_numbered(table: Table, columns: list[int], points: dict[int, float]) -> bool:
     """Whether no other column is numbered as these are."""
-    return not any(
-        "#" in names.shape(table.names[c]) and not table.is_unnamed(c) for c in columns if c not in points
-    )
+    return not any("#" in names.shape(table.names[c]) and not table.is_unnamed(c) for c in columns if c not in points)
 
 
 def _is_readable(table: Table, column: int) -> bool:
@@ -161,11 +157,7 @@ def _single_column(table: Table, columns: list[int], likely: list[int], *, singl
     if len(columns) == 1:
         return columns[0]
     if len(likely) == 1:
-        wordy = (
-            c
-            for c in columns
-            if c not in likely and 1 < len(np.unique(table.body.cells[:, c])) <= MOST_POINTS
-        )
+        wordy = (c for c in columns if c not in likely and 1 < len(np.unique(table.body.cells[:, c])) <= MOST_POINTS)
         if _is_rating_name(table, likely[0]) or table.is_unnamed(likely[0]) or not any(True for _ in wordy):
             return likely[0]
         raise _ambiguous(table, columns)
@@ -190,14 +182,9 @@ def _single_column(table: Table, columns: list[int], likely: list[int], *, singl
 def _could_be_people(table: Table, columns: list[int]) -> bool:
     """Whether nothing in these columns' names or values says that they are different measures."""
     titles = [table.names[column] for column in columns]
-    if (
-        any(table.is_unnamed(c) or table.roles[c] for c in columns)
-        or len(set(map(names.trait_in, titles))) > 1
-    ):
+    if any(table.is_unnamed(c) or table.roles[c] for c in columns) or len(set(map(names.trait_in, titles))) > 1:
         return False
-    if trait := names.trait_in(
-        titles[0]
-    ):  # `attractive_ann` and `attractive_bo`, not `calmness` and `kindness`
+    if trait := names.trait_in(titles[0]):  # `attractive_ann` and `attractive_bo`, not `calmness` and `kindness`
         shared = set.intersection(*(set(names.words(title).split()) for title in titles))
         return any(trait in word for word in shared)
     if any(map(names.is_scale_word, titles)):
@@ -215,9 +202,7 @@ def _could_be_people(table: Table, columns: list[int]) -> bool:
 def _raters(table: Table, columns: list[int]) -> Choice:
     """These columns as raters, unless one is plainly on another scale than the rest."""
     if len({table.names[column] for column in columns}) < len(columns):
-        raise FbpError(
-            f"{table.body.source} has raters of the same name: {table.quote(columns)}. Rename them."
-        )
+        raise FbpError(f"{table.body.source} has raters of the same name: {table.quote(columns)}. Rename them.")
     values = table.ratings(columns)
     values[np.isinf(values) | np.isin(values, missing_codes(values, table.options))] = np.nan
     rated = np.maximum(np.isfinite(values).sum(0), 1)

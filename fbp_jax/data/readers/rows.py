@@ -42,9 +42,7 @@ def image_column(table: Table, finder: Finder) -> int:
         )
     best = [column for column, merit in merits.items() if merit == max(merits.values())]
     if any(files[column] != files[best[0]] for column in best):
-        raise FbpError(
-            f"{table.quote(best)} in {table.body.source} all name images. Pick one with --image-column."
-        )
+        raise FbpError(f"{table.quote(best)} in {table.body.source} all name images. Pick one with --image-column.")
     return best[0]
 
 
@@ -87,9 +85,7 @@ def row_entries(table: Table, image: int, finder: Finder) -> Entries:
     table.notes.insert(0, f"Read {table.body.source} as {LAYOUTS[layout]}: {'; '.join(parts)}.")
     table.note_unused([image, *columns, *about.values()])
     facts = {
-        key: _texts(table, about[key]).repeat(len(columns))
-        for key in ("subject", "group", "split")
-        if key in about
+        key: _texts(table, about[key]).repeat(len(columns)) for key in ("subject", "group", "split") if key in about
     }
     entries = Entries(
         layout, table.body.column(image).repeat(len(columns)), values.ravel(), rater, weight,
@@ -112,9 +108,7 @@ def _single_layout(table: Table, choice: Choice, values: np.ndarray, images: int
     if table.options.layout in ("votes", "labels", "means"):
         return table.options.layout
     uneven = (values[np.isfinite(values)] % 1).any()
-    if not has_raters and (
-        table.roles[choice.columns[0]] == "mean" or (uneven and len(values) < 1.1 * images)
-    ):
+    if not has_raters and (table.roles[choice.columns[0]] == "mean" or (uneven and len(values) < 1.1 * images)):
         return "means"
     return "votes" if has_raters or len(values) > images else "labels"
 
@@ -187,9 +181,7 @@ def _varies_within_an_image(table: Table, image: int, column: int) -> bool:
 
 def _about_columns(table: Table, image: int) -> dict[str, int]:
     """The rater, subject, group and split columns, as far as there are any."""
-    about = {
-        role: c for role in ("rater", "subject", "group", "split") if (c := table.given(role)) is not None
-    }
+    about = {role: c for role in ("rater", "subject", "group", "split") if (c := table.given(role)) is not None}
     taken = {
         image,
         *about.values(),
@@ -198,17 +190,11 @@ def _about_columns(table: Table, image: int) -> dict[str, int]:
     for role in ("rater", "subject", "group", "split"):
         found = [c for c in table.columns if table.roles[c] == role and c not in taken]
         if role == "split":  # `set` may as well be a set of stimuli.
-            found = [
-                c
-                for c in found
-                if names.words(table.names[c]) == "split" or fold(table.body.row(0)[c]) in SPLITS
-            ]
+            found = [c for c in found if names.words(table.names[c]) == "split" or fold(table.body.row(0)[c]) in SPLITS]
         if role in about or not found:
             continue
         if len(found) > 1 and role != "rater":
-            raise FbpError(
-                f"{table.quote(found)} could each be the {role}. Pick one with {flag(role + '_column')}."
-            )
+            raise FbpError(f"{table.quote(found)} could each be the {role}. Pick one with {flag(role + '_column')}.")
         column = max(found, key=lambda c: len(np.unique(table.body.cells[:, c])))
         if role not in ("subject", "group") or not _varies_within_an_image(table, image, column):
             about[role] = column

@@ -19,9 +19,7 @@ _CODES = np.array([66, 77, 88, 97, 98, 99, 666, 777, 888, 997, 998, 999, 9998, 9
 def given_order(options: ReadOptions) -> list[str]:
     order = items(options.order)
     if order and (len(order) < 2 or len(set(map(fold, order))) < len(order)):
-        raise FbpError(
-            "--order needs two or more different ratings, lowest first, as in --order low,mid,high."
-        )
+        raise FbpError("--order needs two or more different ratings, lowest first, as in --order low,mid,high.")
     if order and options.scale:
         raise FbpError("--order already gives the scale. Leave out --scale.")
     return order

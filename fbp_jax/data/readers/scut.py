@@ -72,19 +72,13 @@ def read_scut5500(folder: Path, options: ReadOptions) -> Dataset:
             f"{folder} looks like SCUT-FBP5500, but {strangers[0]!r} is not one of its images. To read "
             "ratings of your own, give the table's path in place of the folder's."
         )
-    on_disk = {
-        face: os.path.basename(finder.find(old)) for face, old in _first_release_names(names, finder).items()
-    }
+    on_disk = {face: os.path.basename(finder.find(old)) for face, old in _first_release_names(names, finder).items()}
     faces = [_faces(name)[0] for name in names]
-    entries = dataclasses.replace(
-        entries, image=np.array([on_disk.get(face) or face for face in faces], object)[codes]
-    )
+    entries = dataclasses.replace(entries, image=np.array([on_disk.get(face) or face for face in faces], object)[codes])
     dataset = tally(entries, finder, _FIVE_POINTS, name="scut5500", ties="lower", must_find=False)
     faces = [_faces(file)[0] for file in dataset.files]
     groups = np.array([_GROUPS[face[:2]] for face in faces])
-    return dataclasses.replace(dataset, groups=groups, official=_official_splits(folder, faces)).take(
-        np.argsort(faces)
-    )
+    return dataclasses.replace(dataset, groups=groups, official=_official_splits(folder, faces)).take(np.argsort(faces))
 
 
 def _first_release_names(names: list[str], finder: Finder) -> dict[str, str]:
@@ -98,9 +92,7 @@ def _official_splits(folder: Path, faces: list[str]) -> dict[str, np.ndarray]:
     official = {}
     for path in (*folder.glob("test_[1-5].txt"), *folder.glob("train_test_files/**/test*.txt")):
         if match := re.fullmatch(r"test(?:_([1-5]))?", path.stem):
-            official[f"fold{match[1]}" if match[1] else "official_60_40"] = np.isin(
-                faces, _faces(read_text(path))
-            )
+            official[f"fold{match[1]}" if match[1] else "official_60_40"] = np.isin(faces, _faces(read_text(path)))
     return dict(sorted(official.items()))
 
 
@@ -111,9 +103,7 @@ def _workbook_votes(workbook: Path, finder: Finder) -> Entries:
         entries = table_entries(workbook, finder, ReadOptions(rating_column="Rating", rater_column="Rater"))
         assert entries.rater is not None
         (images, image), (raters, rater) = factorise(entries.image), factorise(entries.rater)
-        np.savez(
-            out / "votes.npz", images=images, image=image, raters=raters, rater=rater, value=entries.value
-        )
+        np.savez(out / "votes.npz", images=images, image=image, raters=raters, rater=rater, value=entries.value)
 
     key = digest(_CACHE_VERSION, hashlib.sha256(workbook.read_bytes()).hexdigest())
     with np.load(cached("workbooks", key, build) / "votes.npz") as stored:
@@ -133,9 +123,7 @@ def read_scut500(folder: Path, options: ReadOptions) -> Dataset:
     workbook = _workbook_500(folder)
     assert workbook is not None
     images = folder / "Data_Collection"
-    finder = Finder(
-        image_folder(options.images, images / images.name if (images / images.name).is_dir() else images)
-    )
+    finder = Finder(image_folder(options.images, images / images.name if (images / images.name).is_dir() else images))
     entries = table_entries(workbook, finder, ReadOptions(image_column="#image", rating_column="Rating"))
     notes = [f"Read SCUT-FBP's votes from {workbook}. {_TIES}"]
     entries = dataclasses.replace(entries, image="SCUT-FBP-" + entries.image + ".jpg", notes=notes)

@@ -33,9 +33,7 @@ def _mention(cell: str, finder: Finder) -> str:
     brackets = re.findall(r"[\[(]([^\[\]()]+)[\])]", cell)
     phrases = [cell, *brackets, *re.split(r" - |: |\? |\n", cell)]
     tokens = [token.strip("?.,:;\"'") for token in cell.split()]
-    cuts = [
-        part for cut in re.finditer("[_.-]", cell[:80]) for part in (cell[: cut.start()], cell[cut.end() :])
-    ]
+    cuts = [part for cut in re.finditer("[_.-]", cell[:80]) for part in (cell[: cut.start()], cell[cut.end() :])]
     files = _FILE.findall(cell)
     for candidate in (
         *phrases,
@@ -109,9 +107,7 @@ def survey_entries(grid: Grid, header: ImageHeader, options: ReadOptions) -> Ent
         if name and column not in images and (table.is_unnamed(column) or names.role(name)):
             table.names[column], table.roles[column] = name, names.role(name)
     topics = spread(above)
-    questions = {
-        c: names.words(f"{topics[c]} {' '.join(_around(headings[c], image))}") for c, image in images.items()
-    }
+    questions = {c: names.words(f"{topics[c]} {' '.join(_around(headings[c], image))}") for c, image in images.items()}
     columns = _one_trait(table, {c: questions[c] for c in table.columns if c in images}, images)
     others = [column for column in table.columns if column not in images]
     _drop_other_rows(table, columns, others)
@@ -125,9 +121,7 @@ def survey_entries(grid: Grid, header: ImageHeader, options: ReadOptions) -> Ent
         raters = np.where(table.body.cells[:, rater] > 0, table.body.column(rater), raters)
     values = table.checked_ratings(columns)
     by = "one rater a row" if rater is None else f"raters in {table.quote([rater])}"
-    table.notes.insert(
-        0, f"Read {grid.source} as {LAYOUTS['images']} ({table.quote(columns, 3)}), with {by}."
-    )
+    table.notes.insert(0, f"Read {grid.source} as {LAYOUTS['images']} ({table.quote(columns, 3)}), with {by}.")
     table.note_unused([*columns, rater])
     shown = np.array([images[column] for column in columns], object)
     return Entries(
@@ -158,9 +152,7 @@ def _with_missing_images(table: Table, images: dict[int, str], headings: list[st
                 if rank == 0 and has_image_suffix(name) and name.endswith(" " + found[column]):
                     found[column] = name
                 continue
-            other = (
-                names.role(name) or names.is_bookkeeping(name) or names.shape(name) == "q #" or "?" in name
-            )
+            other = names.role(name) or names.is_bookkeeping(name) or names.shape(name) == "q #" or "?" in name
             if names.shape(name) in shapes or (not other and np.isin(cells[:, column], answers).all()):
                 found[column] = name
     return dict(sorted(found.items()))
@@ -177,18 +169,12 @@ def _one_trait(table: Table, questions: dict[int, str], images: dict[int, str]) 
     chosen = [c for c in chosen if not _NOT_A_RATING.search(asked[c])] or chosen
     again = len({fold(images[c]) for c in chosen}) < len(chosen)
     several = (
-        len({questions[c] for c in chosen}) > 1
-        if again
-        else len({names.trait_in(asked[c]) for c in chosen} - {""}) > 1
+        len({questions[c] for c in chosen}) > 1 if again else len({names.trait_in(asked[c]) for c in chosen} - {""}) > 1
     )
     if not questions:
         raise FbpError(f"{table.body.source} has no ratings under its images.")
     if not chosen or (several and not (table.options.repeats and len({asked[c] for c in chosen}) == 1)):
-        kinds = (
-            dict.fromkeys(asked.values())
-            if len(set(asked.values())) > 1
-            else dict.fromkeys(questions.values())
-        )
+        kinds = dict.fromkeys(asked.values()) if len(set(asked.values())) > 1 else dict.fromkeys(questions.values())
         raise FbpError(
             f"{table.body.source} asks about the images in these ways: {some(kinds)}. Pick one with "
             "--rating-column and a word that only that question has. If they are one question, pass "
@@ -206,24 +192,15 @@ def _drop_other_rows(table: Table, columns: list[int], others: list[int]) -> Non
         recurs = np.isin(cells[cells > 0], body.cells[row + 1 :, columns]).any()
         if any(cell.startswith('{"ImportId"') for cell in body.row(row)):
             extra[: row + 1] = True
-        elif (
-            extra[:row].all()
-            and cells.any()
-            and np.isinf(table.rating[cells[cells > 0]]).all()
-            and not recurs
-        ):
+        elif extra[:row].all() and cells.any() and np.isinf(table.rating[cells[cells > 0]]).all() and not recurs:
             extra[row] = True
     table.drop(extra, "more header rows")
     for column in others:
         if names.words(table.names[column]) in ("status", "response type", "distribution channel"):
-            table.drop(
-                np.isin([fold(cell) for cell in table.body.column(column)], _TRIAL_RUNS), "previews and spam"
-            )
+            table.drop(np.isin([fold(cell) for cell in table.body.column(column)], _TRIAL_RUNS), "previews and spam")
     labels = [next(filter(None, row), "") for row in table.body.text[table.body.cells[-HEAD:][:, others]]]
     table.drop(table.summary_rows(labels), "totals")
     values = table.ratings(columns)
     uneven = (np.where(np.isfinite(values), values, 0) % 1 != 0).any(1)
     if len(values) > 2 and uneven[-1] and not uneven[:-1].any() and not labels[-1]:
-        raise FbpError(
-            f"{table.body.at(-1)} looks like a row of means. Delete it, or give it a rater's name."
-        )
+        raise FbpError(f"{table.body.at(-1)} looks like a row of means. Delete it, or give it a rater's name.")

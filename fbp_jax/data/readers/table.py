@@ -34,9 +34,7 @@ class Table:
     def __post_init__(self) -> None:
         self.rating = as_ratings(self.body.text, self.body.number, self.options)
         self.roles = [names.role(name) for name in self.names]
-        ignored = {
-            c for name in items(self.options.ignore_columns) for c in self.require("ignore_columns", name)
-        }
+        ignored = {c for name in items(self.options.ignore_columns) for c in self.require("ignore_columns", name)}
         self.columns = [c for c in np.flatnonzero(self.body.cells.any(0)).tolist() if c not in ignored]
 
     def quote(self, columns: Sequence[int], most: int = 8) -> str:
@@ -55,9 +53,7 @@ class Table:
     def require(self, option: str, wanted: str) -> list[int]:
         if found := self.named(wanted):
             return found
-        raise FbpError(
-            f"{flag(option)}: {self.body.source} has no column {wanted!r}. It has {some(self.names, 30)}."
-        )
+        raise FbpError(f"{flag(option)}: {self.body.source} has no column {wanted!r}. It has {some(self.names, 30)}.")
 
     def given(self, role: str) -> int | None:
         """The column that the user's flag names for a role."""
@@ -122,9 +118,7 @@ def under_header(grid: Grid, header: int, start: int, options: ReadOptions) -> T
     titles = grid.row(header) if header >= 0 else [""] * grid.cells.shape[1]
     if header > 0:  # The same raters under two traits are told apart by the row above.
         counts, above = Counter(titles), spread(grid.row(header - 1))
-        titles = [
-            f"{top} {t}".strip() if t and counts[t] > 1 else t for top, t in zip(above, titles, strict=True)
-        ]
+        titles = [f"{top} {t}".strip() if t and counts[t] > 1 else t for top, t in zip(above, titles, strict=True)]
     _check_widths(body, int(grid.widths[header] if header >= 0 else np.bincount(body.widths).argmax()))
     table = Table(body, [title or f"column {c + 1}" for c, title in enumerate(titles)], options)
     if header > 0 or (header < 0 < start):
@@ -158,9 +152,7 @@ def named_header(grid: Grid, options: ReadOptions) -> int | None:
     """The row with the most familiar column names, above the first row that names an image file."""
     given = {names.words(name) for name in (options.image_column, options.rating_column) if name}
     best, found = (0, 0), None
-    fewest = max(
-        1, np.median((grid.cells[:HEAD] > 0).sum(1)) / 2
-    )  # Narrower rows are titles and export details.
+    fewest = max(1, np.median((grid.cells[:HEAD] > 0).sum(1)) / 2)  # Narrower rows are titles and export details.
     for row in range(min(HEAD, len(grid))):
         cells = [cell for cell in grid.row(row) if cell]
         if any(map(has_image_suffix, cells)):
@@ -196,14 +188,7 @@ def _first_data_row(grid: Grid, finder: Finder) -> int | None:
     found = (r for r, cells in enumerate(head) if any(finder.find(cell) for cell in cells[:1] if cell))
     if (first := next(found, None)) is None:
         return None
-    makes = [
-        [re.sub(r"[\d.,]+", "#", cell) if is_number(cell) else bool(cell) for cell in row] for row in head
-    ]
-    while (
-        first
-        and makes[first - 1] == makes[first]
-        and "#" in makes[first]
-        and not names.role(head[first - 1][0])
-    ):
+    makes = [[re.sub(r"[\d.,]+", "#", cell) if is_number(cell) else bool(cell) for cell in row] for row in head]
+    while first and makes[first - 1] == makes[first] and "#" in makes[first] and not names.role(head[first - 1][0]):
         first -= 1
     return first

@@ -67,9 +67,7 @@ def tally(
         finder.paths(names, notes, must_find=must_find), return_index=True, return_inverse=True
     )
     files, image = np.array(names)[first], row[image]
-    about = {
-        key: _per_image(key, getattr(entries, key), image, files) for key in ("subject", "group", "split")
-    }
+    about = {key: _per_image(key, getattr(entries, key), image, files) for key in ("subject", "group", "split")}
     kept = _without_repeats(entries, image, files, options, notes)
     entries, image = entries.take(kept), image[kept]
 
@@ -153,9 +151,7 @@ def _without_repeats(
         within = np.zeros_like(image)
     else:
         return np.ones(len(image), bool)
-    _, from_end, pair = np.unique(
-        (image * (within.max() + 1) + within)[::-1], return_index=True, return_inverse=True
-    )
+    _, from_end, pair = np.unique((image * (within.max() + 1) + within)[::-1], return_index=True, return_inverse=True)
     last = (len(image) - 1 - from_end)[pair[::-1]]
     kept = last == np.arange(len(image))
     if kept.all():

@@ -96,5 +96,4 @@ def ancestral(schedule: Schedule, model: NoiseModel, mean: jax.Array, start: jax
 
 def label_log_probs(label: jax.Array, temperature: float = 1.0) -> jax.Array:
     """Log class probabilities of a label vector: the coordinate nearest to 1 wins."""
-    # Without the barrier XLA computes the scores twice, and for a huge label the two roundings overflow.
-    return jax.nn.log_softmax(jax.lax.optimization_barrier(-((label - 1) ** 2) / temperature))
+    return jax.nn.log_softmax(-((label - 1) ** 2) / temperature)

@@ -117,6 +117,8 @@ def summarise(data: Dataset, outputs: Mapping[str, np.ndarray]) -> dict[str, Any
             **bootstrap(lambda rows: {"majority_accuracy": majority_right[rows].mean()}, len(data)),
         },
     }
+    if "diverged" in outputs:
+        summary["diverged_share"] = float(outputs["diverged"].mean())
     if "p_value" in outputs:
         summary["uncertainty"] = sample_figures(data.labels, outputs)
     if data.groups is not None:

@@ -18,10 +18,11 @@ _HALF_WEIGHT_VOTES = 2  # An image with this many votes counts half as much as o
 
 def _basis(estimates: jax.Array | np.ndarray) -> jax.Array:
     """The head's inputs from the ridge's estimates [B, 1 + K]: a standardised score, then a histogram."""
-    score = estimates[:, :1]
-    return jnp.concatenate(
-        [jnp.ones_like(score), 4 * score, 4 * estimates[:, 1:], jnp.exp(-((score - _KNOTS) ** 2))], 1
-    )
+    score, histogram = estimates[:, :1], 4 * estimates[:, 1:]
+    bumps = jnp.exp(-((score - _KNOTS) ** 2))
+    # The products let each class's share matter only in the range of scores where it tells something.
+    products = (bumps[:, :, None] * (histogram - histogram.mean(1, keepdims=True))[:, None]).reshape(len(score), -1)
+    return jnp.concatenate([jnp.ones_like(score), 4 * score, histogram, bumps, products], 1)
 
 
 def fit_softmax(inputs: np.ndarray, outcomes: np.ndarray, penalty: float = 1.0) -> np.ndarray:

@@ -14,6 +14,7 @@ from fbp_jax.features import summary_width
 from fbp_jax.parts.base import Guide, Job, Tree
 
 _NEIGHBOURS = 10
+_RUNAWAY = 10  # A label's coordinates should be near 0 or 1.
 
 
 class Draw(NamedTuple):
@@ -46,13 +47,16 @@ class OneHotTarget:
 
     def finish(self, constants: Tree, guide: Guide, samples: jax.Array) -> dict[str, jax.Array]:
         """Class probabilities, `before` the matrix, from the samples [B, S, K]."""
-        probs = jnp.exp(label_log_probs(samples, self.config.diffusion.temperature))
+        # An undertrained denoiser can send a chain off to infinity. Such a sample says nothing, so its start stands.
+        sane = (jnp.abs(samples) < _RUNAWAY).all(-1, keepdims=True)
+        samples, diverged = jnp.where(sane, samples, guide.mean[:, None]), 1 - sane.mean((1, 2))
+        probs = jax.nn.softmax(label_log_probs(samples, self.config.diffusion.temperature))
         count = samples.shape[1]
         if count == 1:
-            return {"before": probs[:, 0]}
+            return {"before": probs[:, 0], "diverged": diverged}
         # The samples vote, and their mean probability, worth one vote, settles ties.
         shares = (jax.nn.one_hot(probs.argmax(-1), self.size).sum(1) + probs.mean(1)) / (count + 1)
-        return {"before": shares} | sample_statistics(probs, shares)
+        return {"before": shares, "diverged": diverged} | sample_statistics(probs, shares)
 
 
 def sample_statistics(probs: jax.Array, shares: jax.Array) -> dict[str, jax.Array]:

@@ -28,10 +28,10 @@ PRESETS: dict[str, dict[str, Any]] = {
         "prior.learning_rate": 1e-3,
         "prior.schedule": "cosine",
         "diffusion.encoder_image_size": 32,
-        "diffusion.width": 256,
-        "diffusion.epochs": 6,
+        "diffusion.width": 128,
+        "diffusion.epochs": 8,
         "diffusion.eval_every": 0,
-        "diffusion.learning_rate": 3e-3,
+        "diffusion.learning_rate": 2e-2,
     },
     "demo": _SHORT_CHAIN
     | _CHECKED_MATRIX

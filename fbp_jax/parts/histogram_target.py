@@ -42,7 +42,20 @@ class HistogramTarget:
         gain = np.sqrt(np.mean(np.square((result[rows] - guess) / spread), axis=0)) + 1e-6
         pairs = -(-self.config.diffusion.samples // 2)
         sizes = np.quantile(votes[rows], (np.arange(pairs) + 0.5) / pairs, method="nearest")
-        return {"gain": gain, "panel_sizes": np.tile(sizes, 2)}, {"result": result, "votes": votes}
+        constants = {"gain": gain, "panel_sizes": np.tile(sizes, 2), "noise": self._starting_noise(pairs)}
+        return constants, {"result": result, "votes": votes}
+
+    def _starting_noise(self, pairs: int) -> np.ndarray:
+        """[2 * pairs, size] in opposite pairs, and widened by as much as DDIM will narrow it."""
+        settings = self.config.diffusion
+        noise = np.random.default_rng([self.config.seed, 4]).normal(size=(pairs, self.size))
+        if pairs > 2 * self.size:
+            # Every image gets these few draws, so their chance correlations would never average out.
+            noise = np.linalg.qr(noise)[0] * pairs**0.5
+        if settings.sampler == "ddim":
+            schedule = Schedule(settings.num_steps, settings.beta_start, settings.beta_end)
+            noise /= max(schedule.ddim_shrinkage(settings.sampling_steps), 0.5)
+        return np.concatenate([noise, -noise]).astype(np.float32)
 
     def draw(self, constants: Tree, guide: Guide, batch: Batch, key: jax.Array) -> Draw:
         guess, spread = self._frame(guide.mean, guide.score, batch["votes"])
@@ -51,16 +64,8 @@ class HistogramTarget:
         return Draw(clean, jnp.zeros_like(clean), self._condition(guide.mean, batch["votes"]), weight)
 
     def begin(self, constants: Tree, guide: Guide, key: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-        settings, sizes = self.config.diffusion, constants["panel_sizes"]
-        noise = jax.random.normal(key, (len(sizes) // 2, self.size))
-        if len(noise) > 2 * self.size:
-            # Every image gets these few draws, so their chance correlations would never average out.
-            noise = jnp.linalg.qr(noise)[0] * len(noise) ** 0.5
-        if settings.sampler == "ddim":
-            schedule = Schedule(settings.num_steps, settings.beta_start, settings.beta_end)
-            noise /= max(schedule.ddim_shrinkage(settings.sampling_steps), 0.5)
         mean = jnp.zeros((len(guide.mean), 1, self.size))
-        return mean, self._condition(guide.mean[:, None], sizes), jnp.concatenate([noise, -noise])
+        return mean, self._condition(guide.mean[:, None], constants["panel_sizes"]), constants["noise"]
 
     def finish(self, constants: Tree, guide: Guide, samples: jax.Array) -> dict[str, jax.Array]:
         guess, spread = self._frame(guide.mean[:, None], guide.score[:, None], constants["panel_sizes"])

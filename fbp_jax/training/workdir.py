@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +16,7 @@ from fbp_jax.errors import FbpError, listing
 from fbp_jax.run import FORMAT, Run
 from fbp_jax.settings.base import flatten
 from fbp_jax.storage import write_arrays, write_json
+from fbp_jax.version import VERSION
 
 # These change where things are or how fast they go, and never the result.
 _FREE_KEYS = ("name", "checkpoint_seconds", "data.path", "data.name", "data.resident_mb", "data.read.")
@@ -71,7 +71,7 @@ def begin(folder: Path, config: ConfigDict, prepared: Prepared, thinned: Dataset
         return
     record = {
         "format": FORMAT,
-        "version": metadata.version("fbp-jax"),
+        "version": VERSION,
         "finished": False,
         "config": config.to_dict(),
         "classes": prepared.dataset.scale.names,

@@ -1,0 +1,3 @@
+"""The release, which pyproject.toml and each run record."""
+
+VERSION = "0.1.0"

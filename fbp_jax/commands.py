@@ -76,6 +76,7 @@ def predict(args: Namespace) -> int:
     if out:
         write_csv(out, columns, rows)
     else:
+        sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
         write_rows(sys.stdout, columns, rows)
     errors, warnings = sum(bool(p.error) for p in made), sum(bool(p.warning) for p in made)
     log.info("Scored %d of %d photos, %d with a warning.", len(made) - errors, len(made), warnings)
@@ -124,7 +125,7 @@ def _output_file(name: str, columns: Sequence[str]) -> Path:
     if path.exists():
         with path.open(encoding="utf-8-sig", errors="replace") as file:
             header = file.readline(10_000).strip().replace('"', "").split(",")
-        if header != [""] and (header[:2], header[-1]) != ([*columns[:2]], columns[-1]):
+        if path.stat().st_size and (header[:2], header[-1]) != ([*columns[:2]], columns[-1]):
             raise FbpError(f"{name} holds something else than this command's results. Choose another --out.")
     path.parent.mkdir(parents=True, exist_ok=True)
     return path

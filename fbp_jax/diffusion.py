@@ -77,7 +77,7 @@ def ddim(schedule: Schedule, model: NoiseModel, mean: jax.Array, start: jax.Arra
         return (schedule.add_noise(clean, mean, noise, following), clean), None
 
     grid = schedule.grid(steps)
-    return jax.lax.scan(step, (start, start), (grid, np.append(grid[1:], 0)))[0][1]
+    return jax.lax.scan(step, (start, start), (grid, np.roll(grid, -1)))[0][1]
 
 
 def ancestral(schedule: Schedule, model: NoiseModel, mean: jax.Array, start: jax.Array, key: jax.Array) -> jax.Array:

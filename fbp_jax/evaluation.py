@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from ml_collections import ConfigDict
 
 from fbp_jax import devices, metrics, predictions, readout
-from fbp_jax.data.dataset import Dataset, Scale
+from fbp_jax.data.dataset import Dataset
 from fbp_jax.data.feed import Feed
 from fbp_jax.data.framing import Framing
 from fbp_jax.data.prepare import prepare, read
@@ -37,29 +38,33 @@ def evaluate(run: Run, data: str | None = None, read_options: Mapping[str, Any] 
     elif config.data.path and not Path(config.data.path).exists():
         raise FbpError(f"The run's data is no longer at {config.data.path}. Say where it is with --data PATH.")
     config.data.read.update(read_options or {})
-    dataset = read(config) if data is None else _on_scale(read(config), run.scale)
+    dataset = read(config) if data is None else _read_on_scale(config, run)
     prepared = prepare(dataset, config, Framing(**run.record["framing"]))
     model, feed = Model(config, run.scale), Feed(prepared, resident_mb=0)
     if data is None:
         require_same_data(run, prepared, "To score it all the same, give it with --data.")
         return evaluate_held_out(run, model, feed)
+    folder = run.folder / "evaluations" / f"{Path(config.data.path).stem}-{digest(prepared.fingerprint)[:6]}"
+    log.info("The figures and predictions go to %s", folder)
+    if prepared.fingerprint == run.record["data"]:
+        log.info("This is the run's own data, so its held-out images are scored.")
+        return evaluate_held_out(run, model, feed, folder)
 
     seen = {kind: hashes[run.splits[FINAL].known] for kind, hashes in run.arrays("hashes").items()}
     known = np.isin(prepared.file_hashes, seen["files"]) | np.isin(prepared.pixel_hashes, seen["pixels"])
+    if prepared.dataset.subjects is not None and run.dataset.subjects is not None:
+        known |= np.isin(prepared.dataset.subjects, np.setdiff1d(run.dataset.subjects[run.splits[FINAL].known], [""]))
     if known.all():
-        raise FbpError("The run trained on every one of these images, so they cannot test it.")
+        raise FbpError("The run trained on every one of these images, or on their subjects, so they cannot test it.")
     if known.any():
-        log.warning("Left out %d images that the run trained on.", known.sum())
-    folder = run.folder / "evaluations" / f"{Path(config.data.path).stem}-{digest(prepared.fingerprint)[:6]}"
-    summary = _score(run, model, feed, {FINAL: np.flatnonzero(~known)}, folder, config.data.path)
-    log.info("Wrote %s", folder)
-    return summary
+        log.warning("Left out %d images, since the run trained on them or on their subjects.", known.sum())
+    return _score(run, model, feed, {FINAL: np.flatnonzero(~known)}, folder, config.data.path)
 
 
-def evaluate_held_out(run: Run, model: Model, feed: Feed) -> dict[str, Any]:
+def evaluate_held_out(run: Run, model: Model, feed: Feed, folder: Path | None = None) -> dict[str, Any]:
     tests = {name: split.test for name, split in run.splits.items() if len(split.test)}
     kind = "cross_validation" if len(tests) > 1 else "test" if tests else "nothing"
-    return _score(run, model, feed, tests, run.folder, kind)
+    return _score(run, model, feed, tests, folder or run.folder, kind)
 
 
 def _score(run: Run, model: Model, feed: Feed, tests: dict[str, np.ndarray], folder: Path, kind: str) -> dict[str, Any]:
@@ -78,6 +83,7 @@ def _score(run: Run, model: Model, feed: Feed, tests: dict[str, np.ndarray], fol
     summary |= {
         "reliability": metrics.reliability(dataset),
         "matrix_at_inference": bool(constants["use_matrix"]),
+        "diffusion_weight": float(constants["blend"]),
         "transition": constants["transition"].tolist(),
         "transition_mean_diagonal": float(constants["transition"].diagonal().mean()),
         "seconds": run.record["seconds"],
@@ -109,14 +115,21 @@ def _predict(run: Run, name: str, model: Model, feed: Feed, rows: np.ndarray, co
     }
 
 
-def _on_scale(dataset: Dataset, scale: Scale) -> Dataset:
-    """The dataset on a run's scale, of which it may use only a part."""
+def _read_on_scale(config: ConfigDict, run: Run) -> Dataset:
+    """The config's data on a run's scale, of which it may use only a part."""
+    options, scale = config.data.read, run.scale
+    if not (options.order or options.scale):
+        options.order = run.config.data.read.order
+        if not options.order and Path(config.data.path).is_file() and " to " in scale.names[0]:
+            half_bin = (scale.values[1] - scale.values[0]) / 2
+            options.scale = f"{round(scale.values[0] - half_bin)}..{round(scale.values[-1] + half_bin)}"
+    dataset = read(config)
     if not set(zip(dataset.scale.names, dataset.scale.values, strict=True)) <= set(
         zip(scale.names, scale.values, strict=True)
     ):
         raise FbpError(
             f"This data's classes ({', '.join(dataset.scale.names)}) are not the run's ({', '.join(scale.names)}). "
-            "If they are words, give the run's whole scale with --order."
+            "Give the run's whole scale with --scale or, for words, with --order."
         )
     places = np.array([scale.names.index(name) for name in dataset.scale.names], np.int32)
     votes = dataset.votes @ np.eye(len(scale), dtype=np.float32)[places]

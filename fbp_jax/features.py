@@ -2,7 +2,7 @@
 
 import functools
 import hashlib
-import logging
+import itertools
 import tempfile
 from typing import Any
 
@@ -20,8 +20,6 @@ from fbp_jax.models.dinov2 import DINOv2, patch_grid
 from fbp_jax.progress import Progress
 from fbp_jax.storage import cache_dir, digest, replacing
 from fbp_jax.training.loop import INIT_GENERATOR
-
-log = logging.getLogger("fbp_jax")
 
 _BANDS = 4
 _VERSION = 1  # Part of the cache's key: raise it when the same weights would give other features.
@@ -101,7 +99,10 @@ def cached_features(config: ConfigDict, variables: Any, feed: Feed) -> np.ndarra
     images = jax.ShapeDtypeStruct((devices.inference_batch(), size, size, 3), jnp.uint8)
     shape = (len(hashes), function.eval_shape(variables, images).shape[1])  # type: ignore[attr-defined]
     with tempfile.TemporaryFile(dir=folder) as backing:
-        features = np.memmap(backing, np.float16, "w+", shape=shape)
+        # Written out first, since a full disk under a sparse mapping kills the process without a word.
+        backing.writelines(itertools.repeat(bytes(2 * shape[1]), shape[0]))
+        backing.flush()
+        features = np.memmap(backing, np.float16, "r+", shape=shape)
     pending = []
     for rows, file, absent in zip(buckets, files, missing, strict=True):
         if absent:

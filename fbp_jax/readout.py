@@ -13,6 +13,7 @@ Arrays = dict[str, np.ndarray]
 
 COVERAGE = 0.9
 _POWERS = np.geomspace(0.25, 64, 97)
+_FEWEST_FOR_POWER = 50  # validation images
 _BLENDS = np.linspace(0, 0.9, 10)  # Some of the prior always stays: a few samples can miss a rare class.
 
 
@@ -49,7 +50,7 @@ def calibrate(
     at_inference: str,
     held_out_accuracy: float,
 ) -> Arrays:
-    """The constants of `read`, from raw outputs for the images of `data`, of which `is_val` did not train the denoiser."""
+    """The constants of `read`, from raw outputs for the images of `data`. `is_val` marks the validation ones."""
     constants = {
         "transition": transition,
         "use_matrix": np.array(at_inference == "always"),
@@ -67,16 +68,15 @@ def calibrate(
     if "spread" in raw:
         # The prior's score for each known image is already held out, so all of them can set the interval.
         constants["interval"] = conformal_ends((data.scores - raw["prior_score"]) / raw["spread"])
-        reach = np.r_[data.scale.values, data.scores]
-        constants["score_range"] = np.array([reach.min(), reach.max()])
+        constants["score_range"] = data.score_range
         constants["blend"] = best("blend", _BLENDS) if len(labels) else np.array(0.5)
     if at_inference == "if_better":
         without, with_matrix = ((on_val(use_matrix=use).argmax(1) == labels).sum() for use in (False, True))
         constants["use_matrix"] = np.array(with_matrix > without)
-    if "spread" not in raw and len(labels):
+    if "spread" not in raw and len(labels) >= _FEWEST_FOR_POWER:
         constants["power"] = best("power", _POWERS)
     elif "spread" not in raw:
-        # Fitted to training labels, the power would be overconfident. Match a held-out accuracy instead.
+        # Fitted to training labels, or to a handful, the power would be overconfident. Match a held-out accuracy.
         probs = read(raw, constants, data.scale.values)["probs"]
         gaps = [abs(sharpen(probs, power).max(1).mean() - held_out_accuracy) for power in _POWERS]
         constants["power"] = np.array(_POWERS[np.argmin(gaps)])

@@ -32,8 +32,14 @@ def describe(metrics: dict[str, Any]) -> str:
     lines.append(
         "95% interval of the final accuracy: {:.1%} to {:.1%}".format(*metrics["intervals"]["model"]["accuracy"])
     )
+    if (weight := metrics["diffusion_weight"]) < 1:
+        lines.append(
+            f"The samples have a weight of {weight:.0%} in the probabilities. The rest, and the score, is the prior's."
+        )
     if share := metrics.get("diverged_share"):
-        lines.append(f"{share:.1%} of the samples diverged, and were replaced by their start. Train the denoiser longer.")
+        lines.append(
+            f"{share:.1%} of the samples diverged, and were replaced by their start. Train the denoiser longer."
+        )
     if "coverage" in model:
         lines.append(f"The 90% intervals hold {model['coverage']:.1%} of the scores.")
     if panel := metrics["reliability"]:

@@ -9,6 +9,7 @@ from support import demo_table, read_csv
 import fbp_jax
 from fbp_jax.cli import main
 from fbp_jax.data.demo import demo_dataset
+from fbp_jax.evaluation import evaluate
 
 SMALL = {"miniature": True, "prior.weights": "none", "data.image_size": 48, "data.frame_faces": False}
 
@@ -32,6 +33,13 @@ def test_a_small_set_of_slider_means_is_cross_validated(tmp_path):
     assert run.metrics["model"]["pearson"] > 0.6 and 0.8 < run.metrics["model"]["coverage"] < 0.97
     assert np.mean([float(row["score"]) for row in rows]) == pytest.approx(means.mean(), abs=2)
     assert len(run.splits["final"].known) == 150
+
+    # New photos whose means span less of the slider, and the run's own table after a move.
+    others = demo_dataset().take(np.arange(150, 300))
+    lines = [f"{path},{5 * mean + 30:.2f}\n" for path, mean in zip(others.paths, others.scores, strict=True)]
+    (tmp_path / "new.csv").write_text("photo,mean\n" + "".join(lines))
+    assert evaluate(run, str(tmp_path / "new.csv"))["model"]["pearson"] > 0.6
+    assert evaluate(run, str((tmp_path / "means.csv").rename(tmp_path / "moved.csv"))) == run.metrics
 
 
 def test_test_ratings_never_reach_the_model(tmp_path):

@@ -69,9 +69,9 @@ def test_only_strange_pictures_get_a_warning(panel_run, faces):
 
 def test_out_never_replaces_another_kind_of_file(panel_run, tmp_path, capsys):
     ratings = tmp_path / "ratings.csv"
-    ratings.write_text("file,rating\na.png,3\n")
+    ratings.write_text("\nfile,rating\na.png,3\n")
     assert main(["predict", str(panel_run.folder), panel_run.dataset.paths[0], "--out", str(ratings)]) == 1
-    assert ratings.read_text() == "file,rating\na.png,3\n"
+    assert ratings.read_text() == "\nfile,rating\na.png,3\n"
     assert "Choose another --out" in capsys.readouterr().err
 
 

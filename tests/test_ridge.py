@@ -4,8 +4,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.neighbors import NearestNeighbors
 
-from fbp_jax import ridge
-from fbp_jax.parts.frozen_prior import fit_softmax
+from fbp_jax import heads, ridge
 from fbp_jax.parts.label_targets import nearest_others
 
 
@@ -39,8 +38,15 @@ def test_the_head_is_a_logistic_regression():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(300, 3))
     labels = (x + rng.normal(size=x.shape)).argmax(1)
-    weights = fit_softmax(np.column_stack([np.ones(300), x]), np.eye(3)[labels])
+    weights = heads.SOFTMAX.fit(np.column_stack([np.ones(300), x]), np.eye(3)[labels], np.ones(300), np.r_[0, 1, 1, 1])
     assert_allclose(weights[1:].T, LogisticRegression(tol=1e-8).fit(x, labels).coef_, atol=5e-3)
+
+
+def test_a_heads_held_out_outputs_have_not_seen_their_labels():
+    rng = np.random.default_rng(0)
+    inputs, labels = np.column_stack([np.ones(100), rng.normal(size=(100, 50))]), np.arange(100) % 7
+    weights, held_out = heads.cross_fit(heads.SOFTMAX, inputs, np.eye(7)[labels], np.ones(100), np.arange(100))
+    assert np.mean(held_out.argmax(1) == labels) < 0.25 < np.mean((inputs @ weights).argmax(1) == labels)
 
 
 def test_neighbours_never_include_the_image_itself():

@@ -56,6 +56,12 @@ def test_the_method_picks_the_parts_and_the_config_the_budget():
     assert resolve(data="x.csv", method="fbp_diffusion").diffusion == base_config().diffusion
 
 
+def test_a_config_that_names_a_method_keeps_the_parts_it_chose():
+    config = resolve("scut5500")
+    config.method, config.prior.backbone = "card", "lenet"
+    assert (resolve(config).prior.backbone, resolve(config).diffusion.sampler) == ("lenet", "ancestral")
+
+
 def test_defaults():
     assert (resolve().name, resolve(data="ratings.csv").method) == ("demo", "panel")
 

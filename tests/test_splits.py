@@ -34,6 +34,16 @@ def test_copies_and_subjects_stay_on_one_side(seed):
             assert sum(map(len, sides)) == len(set.union(*sides))
 
 
+def test_units_do_not_depend_on_what_the_hashes_are():
+    assert_array_equal(units(np.array([*"cabc"]), None), [0, 1, 2, 0])
+    assert_array_equal(units(np.array([*"axza"]), np.array(["", "p", "p", ""])), [0, 1, 1, 0])
+
+
+def test_sliders_cannot_be_thinned():
+    with pytest.raises(FbpError, match="sliders"):
+        thin_votes(labelled([0], votes=np.array([[0.5, 0.5, 0, 0, 0]])), 1, seed=0)
+
+
 def test_which_split_applies():
     rows = np.arange(100)
     official = {"fold2": rows < 20, "official_60_40": rows < 40}
@@ -64,7 +74,9 @@ def test_too_little_to_learn_from():
 
 
 def test_one_kept_vote_is_a_fair_draw():
-    thinned = thin_votes(labelled([2] * 2000, votes=np.tile([0.0, 15, 36, 9, 0], (2000, 1))), 1, seed=0)
+    thinned = thin_votes(
+        labelled([2] * 2000, votes=np.tile([0.0, 15, 36, 9, 0], (2000, 1)), scores=np.full(2000, 2.9)), 1, seed=0
+    )
     assert_array_equal(thinned.votes, np.eye(5)[thinned.labels])
     assert_array_equal(thinned.scores, thinned.labels + 1)
     assert thinned.votes.mean(0) == pytest.approx([0, 0.25, 0.6, 0.15, 0], abs=0.03)

@@ -64,6 +64,12 @@ class Dataset:
         """[N, K] the share of each image's votes in each class."""
         return self.votes / self.votes.sum(1, keepdims=True)
 
+    @property
+    def score_range(self) -> np.ndarray:
+        """[2] the lowest and highest score. Binned scores reach beyond the centres of the end bins."""
+        reach = np.r_[self.scale.values, self.scores]
+        return np.array([reach.min(), reach.max()])
+
     def _columns(self) -> dict[str, np.ndarray]:
         return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
 

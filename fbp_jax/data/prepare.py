@@ -80,6 +80,9 @@ def prepare(dataset: Dataset, config: ConfigDict, framing: Framing | None = None
     stamps = [_stamp(path) for path in paths]
     if not any(stamps):
         raise FbpError(f"None of the {len(paths):,} images is there:\n{listing(paths, 3)}")
+    if not all(stamps) and not config.data.read.skip_missing:  # No cache is built that could never be used.
+        with ThreadPoolExecutor(workers()) as pool:
+            raise _unusable(dataset, np.array(list(pool.map(_fault, paths)), dtype=object))
     files = digest(_VERSION, paths, stamps)
     if framing is None:
         found = cached("framing", files, lambda f: write_json(f / "rule.json", vars(learn_framing(paths))))
@@ -92,20 +95,35 @@ def prepare(dataset: Dataset, config: ConfigDict, framing: Framing | None = None
     bad = np.flatnonzero(errors != "")
     notes = []
     if len(bad):
-        problems = listing(f"{dataset.files[row]}: {errors[row]}" for row in bad)
         if not config.data.read.skip_missing or len(bad) == len(dataset):
-            raise FbpError(
-                f"{len(bad):,} of {len(dataset):,} images are missing or unreadable:\n{problems}\n"
-                "Put them right, or go on without them with --skip-missing."
-            )
-        notes.append(f"Left out {len(bad):,} missing or unreadable images:\n{problems}")
+            raise _unusable(dataset, errors)
+        notes.append(f"Left out {len(bad):,} missing or unreadable images:\n{_by_file(dataset, errors)}")
     if len(odd := np.flatnonzero(warnings != "")):
-        doubts = listing((f"{dataset.files[row]}: {warnings[row]}" for row in odd), 5)
+        doubts = _by_file(dataset, warnings, 5)
         notes.append(f"{len(odd):,} images are used, though framing their face was in doubt:\n{doubts}")
     good = np.flatnonzero(errors == "")
     kept = dataclasses.replace(dataset.take(good), notes=(*dataset.notes, *notes))
     hashes = (file_hashes[good].astype("U16"), pixel_hashes[good].astype("U16"))
     return Prepared(kept, size, framing, *hashes, folder, good)
+
+
+def _by_file(dataset: Dataset, remarks: np.ndarray, most: int = 50) -> str:
+    return listing((f"{file}: {remark}" for file, remark in zip(dataset.files, remarks, strict=True) if remark), most)
+
+
+def _unusable(dataset: Dataset, errors: np.ndarray) -> FbpError:
+    return FbpError(
+        f"{(errors != '').sum():,} of {len(dataset):,} images are missing or unreadable:\n{_by_file(dataset, errors)}\n"
+        "Put them right, or go on without them with --skip-missing."
+    )
+
+
+def _fault(path: str) -> str:
+    try:
+        open_photo(path)
+    except FbpError as error:
+        return str(error)
+    return ""
 
 
 def _stamp(path: str) -> tuple[int, ...]:

@@ -34,16 +34,18 @@ class Split:
 
 
 def units(pixel_hashes: np.ndarray, subjects: np.ndarray | None) -> np.ndarray:
-    """[N] a number that rows share if they are linked by identical images or by a subject."""
+    """[N] the first of the rows that each row is linked to, by identical images or by a subject."""
     unit = np.unique(pixel_hashes, return_inverse=True)[1]
-    if subjects is None:
-        return unit
-    from scipy.sparse import coo_array, csgraph
+    if subjects is not None:
+        from scipy.sparse import coo_array, csgraph
 
-    named = subjects != ""
-    subject = len(unit) + np.unique(subjects[named], return_inverse=True)[1]
-    links = coo_array((np.ones(named.sum()), (unit[named], subject)), shape=(2 * len(unit),) * 2)
-    return csgraph.connected_components(links, directed=False)[1][unit]
+        named = subjects != ""
+        subject = len(unit) + np.unique(subjects[named], return_inverse=True)[1]
+        links = coo_array((np.ones(named.sum()), (unit[named], subject)), shape=(2 * len(unit),) * 2)
+        unit = csgraph.connected_components(links, directed=False)[1][unit]
+    # Numbered by row and not by hash, so that a seed gives one split at every image size and on every machine.
+    _, first, member = np.unique(unit, return_index=True, return_inverse=True)
+    return first[member]
 
 
 def carve(rows: np.ndarray, share: float, labels: np.ndarray, unit: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -152,8 +154,9 @@ def thin_votes(dataset: Dataset, keep: int, seed: int) -> Dataset:
     """The dataset as if each image had only `keep` of its votes, drawn without replacement."""
     if not keep:
         return dataset
-    if dataset.kind == "means":
-        raise FbpError("data.votes_per_image needs single votes, and this data has only means.")
+    whole = dataset.kind == "votes" and (dataset.votes % 1 == 0).all()
+    if not whole or not np.allclose(dataset.histograms @ dataset.scale.values, dataset.scores, atol=1e-3):
+        raise FbpError("data.votes_per_image needs single votes on whole points, not means or sliders.")
     rng = np.random.default_rng([seed, 2])
     counts = dataset.votes.round().astype(int)
     votes = np.array([rng.multivariate_hypergeometric(c, min(keep, c.sum())) for c in counts], np.float32)

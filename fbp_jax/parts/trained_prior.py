@@ -63,7 +63,7 @@ class ClassifierPrior:
 
     def stage(self, job: Job) -> Stage:
         config, steps = self.config, job.steps(self.config.prior.epochs)
-        tx = self.optimizer(max(steps, 1))
+        tx = self.optimizer(steps)
 
         def init(key: jax.Array, backbone: Tree) -> Tree:
             images = jnp.zeros((2, config.data.image_size, config.data.image_size, 3))

@@ -59,12 +59,12 @@ PARTS = (
 )
 
 
-def use_method(config: ConfigDict, name: str) -> None:
-    """Give `config` this method's parts, and its sizes and budgets where the config chose none."""
+def use_method(config: ConfigDict, name: str, *, parts: tuple[str, ...] = PARTS) -> None:
+    """Give `config` this method's `parts`, and its other settings where the config chose none."""
     if name not in METHODS:
         raise FbpError(f"There is no method {name!r}. Choose from: {', '.join(METHODS)}.")
     if name != config.defaults_from:
         base, now = flatten(base_config()), flatten(config)
         old, new = base | METHODS[config.defaults_from], base | METHODS[name]
-        config.update_from_flattened_dict({k: new[k] for k in base if k in PARTS or now[k] == old[k]})
+        config.update_from_flattened_dict({k: new[k] for k in base if k in parts or now[k] == old[k]})
     config.method = config.defaults_from = name

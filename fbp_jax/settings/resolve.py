@@ -36,6 +36,7 @@ _LIMITS = {
     "data.val_share": (0, 0.5),
     "data.image_size": (32, 1024),
     "augment.jitter": (0, 1),
+    "prior.epochs": (1, math.inf),
     "correction.folds": (2, 20),
     "diffusion.width": (1, math.inf),
     "diffusion.num_steps": (2, math.inf),
@@ -67,6 +68,7 @@ def resolve(
     if config is None:
         config = "own" if overrides.get("data.path") else "demo"
     resolved = copy.deepcopy(config) if isinstance(config, ConfigDict) else _load(config)
+    use_method(resolved, resolved.method, parts=())  # A config that names a method keeps the parts it chose.
     named = overrides.pop("method", resolved.method)
     use_method(resolved, method or named)
     for key, value in overrides.items():

@@ -33,14 +33,16 @@ def gigaflops(config: ConfigDict, examples: int, held_out: int) -> float:
     prior, encoder = forward(config.prior.backbone, 0), forward(settings.encoder, settings.encoder_image_size)
     denoiser = 4e-9 * settings.width**2
     calls = settings.samples * (settings.num_steps if settings.sampler == "ancestral" else settings.sampling_steps)
-    each = prior + settings.epochs * 3 * (encoder + denoiser)
+    epochs = min(settings.epochs, (settings.max_steps or np.inf) * config.batch_size / examples)
+    each = prior + epochs * 3 * (encoder + denoiser)
     if config.prior.kind in ("classifier", "dual"):
-        each += prior * (3 * config.prior.epochs + settings.epochs)
+        fine_tunings = config.correction.folds if config.correction.estimate == "out_of_fold" else 1
+        each += prior * (3 * config.prior.epochs * fine_tunings + epochs)
     return examples * each + held_out * calls * denoiser
 
 
-def warn_if_long(config: ConfigDict, examples: int, held_out: int) -> None:
-    work = gigaflops(config, examples, held_out)
+def warn_if_long(config: ConfigDict, examples: int, held_out: int, models: int) -> None:
+    work = models * gigaflops(config, examples, held_out)
     if work < 10 * _LONG:
         return
     square, fastest = np.ones((1024, 1024), np.float32), np.inf

@@ -46,7 +46,7 @@ def fit_model(job: Job, model: Model) -> tuple[Tree, Arrays]:
         rows = spaced(rows, max(100, _MOST_CALIBRATION_IMAGES // config.diffusion.samples))
         known = {name: column for name, column in columns.items() if part == "val" or name != "held_out"}
         raw = raw_outputs(model, current_weights(state, devices.place(fixed)), feed, rows, known)
-        return {f"{part}_accuracy": float((raw["before"].argmax(1) == job.data.labels[rows]).mean())}
+        return {f"{part}_accuracy": float((raw["before"].argmax(1) == feed.prepared.dataset.labels[rows]).mean())}
 
     state = job.trainer.fit(dataclasses.replace(stage, check=check, check_every=config.diffusion.eval_every))
     weights = current_weights(state, fixed)

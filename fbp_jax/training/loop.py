@@ -30,6 +30,7 @@ log = logging.getLogger("fbp_jax")
 
 INIT_GENERATOR = "philox4x32"  # A network's many draws compile three times faster than with the default.
 _MOST_STEPS_A_CALL = 64
+_MOST_BYTES_A_CALL = 160_000_000  # of images; a few calls' worth are read ahead
 _RECORDS = 200  # points on a stage's curves
 
 
@@ -73,6 +74,8 @@ def advance(stage: Stage, state: Tree, feed: Feed, seed: int, start: int = 0) ->
     # One call scans many steps: between calls an accelerator waits for Python, and a CPU maps its scratch
     # memory afresh. A CPU's steps are slow, though, and a request to stop waits for the call to end.
     most = 5 if devices.on_cpu() and stage.images else _MOST_STEPS_A_CALL
+    if stage.images:
+        most = max(1, min(most, _MOST_BYTES_A_CALL // (stage.batch_size * 3 * feed.prepared.size**2)))
     length = max(n for n in range(1, most + 1) if math.gcd(stage.steps, start) % n == 0)
     indices = batch_indices(stage, seed)
 

@@ -53,7 +53,8 @@ def run_training(config: ConfigDict, folder: Path, shared: Path | None = None) -
         for note in prepared.dataset.notes:
             log.info("%s", note)
         unit = units(prepared.pixel_hashes, prepared.dataset.subjects)
-        splits = make_splits(prepared.dataset, unit, config)
+        begun = earlier and devices.largest((folder / "split.npz").exists())
+        splits = earlier.splits if earlier and begun else make_splits(prepared.dataset, unit, config)
         data = thin_votes(prepared.dataset, config.data.votes_per_image, config.seed)
         sizes = [len(rows) for rows in vars(splits[FINAL]).values()]
         log.info(
@@ -62,7 +63,7 @@ def run_training(config: ConfigDict, folder: Path, shared: Path | None = None) -
             f", after {len(splits) - 1}-fold cross-validation" if len(splits) > 1 else "",
         )
         if devices.on_cpu():
-            warn_if_long(config, sizes[0] * (4 if config.data.enlarge else 1), sizes[1] + sizes[2])
+            warn_if_long(config, sizes[0] * (4 if config.data.enlarge else 1), sizes[1] + sizes[2], len(splits))
         backbone = starting_weights(config)
         devices.on_main(lambda: workdir.begin(folder, config, prepared, data, splits))
 

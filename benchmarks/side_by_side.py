@@ -35,9 +35,9 @@ def measure(workers: Sequence[subprocess.Popen]) -> list[dict[str, float] | None
 
 
 def compare(table: Path, works: Sequence[str], precision: str, gpu: bool) -> str:
-    """A Markdown table. With a GPU the workers compile at the same time; on a CPU, one after another."""
+    """A Markdown table. A work's three sides compile at the same time, and with a GPU all the works do."""
     cases = [(side, work) for work in works for side in _SIDES]
-    groups = [cases] if gpu else [[case] for case in cases]
+    groups = [cases] if gpu else [[(side, work) for side in _SIDES] for work in works]
     results = {}
     for group in groups:
         workers = [start(side, work, table, precision, 1.5 if gpu else 6) for side, work in group]

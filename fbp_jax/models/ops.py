@@ -42,8 +42,9 @@ def convolve(x: Array, kernel: Array, stride: int, padding: int, dtype: DTypeLik
     if groups > 1 and hand_written_depthwise():
         return cpu_ops.depthwise(x, kernel, stride, padding)
     if groups == 1 and on_cpu():
-        if (size, padding) == (1, 0):
-            return matmul(x[:, ::stride, ::stride], kernel[0, 0], dtype)
+        # On a map of one pixel, all but the kernel's centre falls on the padding.
+        if size == 2 * padding + 1 and (size == 1 or x.shape[1:3] == (1, 1)):
+            return matmul(x[:, ::stride, ::stride], kernel[padding, padding], dtype)
         if (size, stride, padding) == (3, 1, 1) and min(inputs, features) >= winograd.FEWEST_CHANNELS:
             return winograd.convolve(x, kernel)
         return cpu_ops.convolve(x, kernel, stride, padding)

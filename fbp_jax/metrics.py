@@ -80,7 +80,11 @@ def bootstrap(measure: Callable[[np.ndarray], Figures], count: int) -> dict[str,
     rng = np.random.default_rng(0)
     resamples = _RESAMPLES if count <= 10_000 else _RESAMPLES // 5
     draws = [measure(rng.integers(count, size=count)) for _ in range(resamples)]
-    return {name: np.quantile([draw[name] for draw in draws], [0.025, 0.975]).tolist() for name in draws[0]}
+    found = {name: np.array([draw[name] for draw in draws]) for name in draws[0]}
+    for name in found:
+        if name.split("_")[-1] == "ece":  # Resampling adds noise, which can only raise a calibration error.
+            found[name] = np.maximum(found[name] - found[name].mean() + measure(np.arange(count))[name], 0)
+    return {name: np.quantile(values, [0.025, 0.975]).tolist() for name, values in found.items()}
 
 
 def sample_figures(labels: np.ndarray, outputs: Mapping[str, np.ndarray]) -> dict[str, float | None]:

@@ -35,6 +35,11 @@ def _taps(x: Array, size: int, stride: int, padding: int, fill: float = 0) -> li
     ]
 
 
+def patches(x: Array, size: int, stride: int, padding: int) -> Array:
+    """[B, h, w, size * size * C] each window's pixels in a row, so that a convolution is one matrix product."""
+    return jnp.concatenate(_taps(x, size, stride, padding), axis=-1)
+
+
 def _reverse_padding(y: Array, shape: tuple[int, ...], size: int, stride: int, padding: int) -> list[tuple[int, int]]:
     """Margins for the output y, dilated by the stride, that lead back to an input of `shape`."""
     return [(size - 1 - padding, shape[axis] + padding - 1 - (y.shape[axis] - 1) * stride) for axis in (1, 2)]

@@ -13,6 +13,9 @@ from jax.typing import DTypeLike
 
 from fbp_jax.models import cpu_ops, winograd
 
+_DEEP = 128  # channels
+_SMALL_MAP = 25  # pixels
+
 
 def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
@@ -45,6 +48,9 @@ def convolve(x: Array, kernel: Array, stride: int, padding: int, dtype: DTypeLik
         # On a map of one pixel, all but the kernel's centre falls on the padding.
         if size == 2 * padding + 1 and (size == 1 or x.shape[1:3] == (1, 1)):
             return matmul(x[:, ::stride, ::stride], kernel[padding, padding], dtype)
+        # XLA's own form is up to a hundred times slower on small, deep maps.
+        if inputs >= _DEEP and (stride > 1 or x.shape[1] * x.shape[2] <= _SMALL_MAP):
+            return matmul(cpu_ops.patches(x, size, stride, padding), kernel.reshape(-1, features), dtype)
         if (size, stride, padding) == (3, 1, 1) and min(inputs, features) >= winograd.FEWEST_CHANNELS:
             return winograd.convolve(x, kernel)
         return cpu_ops.convolve(x, kernel, stride, padding)

@@ -110,7 +110,7 @@ def test_bicubic_matrix():
         ((2, 12, 9, 3), (7, 7, 3, 4), 2, 3),
         ((2, 6, 7, 3), (3, 3, 3, 4), 1, 0),
     ],
-    ids=["depthwise", "depthwise with a stride", "pointwise", "winograd", "stem", "unpadded"],
+    ids=["depthwise", "depthwise strided", "pointwise", "pixel", "small", "strided", "winograd", "stem", "unpadded"],
 )
 def test_convolutions_and_their_gradients_match_lax(shape, kernel, stride, padding):
     def plain(x, kernel):

@@ -24,16 +24,6 @@ log = logging.getLogger("fbp_jax")
 
 _PIXELS_IN_CACHE = 256 * 256
 _WEIGHTS_IN_CACHE = 4_000_000
-_OPTIONS: dict[str, dict[str, Any]] = {
-    "cpu": {"xla_cpu_prefer_vector_width": 512},
-    "gpu": {
-        # A step is hundreds of tiny kernels. With convolutions let in, they launch as one CUDA graph.
-        "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,CONVOLUTION,DYNAMIC_SLICE_FUSION",
-        "xla_gpu_graph_min_graph_size": 1,
-        "xla_gpu_command_buffer_scheduling_mode": "CONCURRENT",
-        "xla_gpu_enable_triton_gemm": False,  # Tuning its own matrix kernels takes longer than it saves.
-    },
-}
 
 
 @functools.cache
@@ -169,4 +159,4 @@ def replicating(function: Callable) -> Callable:
 
 def options() -> dict[str, Any]:
     """XLA's options for this platform."""
-    return _OPTIONS.get(jax.default_backend(), {})
+    return {"xla_cpu_prefer_vector_width": 512} if on_cpu() else {}

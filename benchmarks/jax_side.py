@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import tempfile
+import timeit
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -88,6 +89,14 @@ def features(table: Path, precision: str) -> Iterator[int]:
         devices.place(job.backbone),
     )
     return _infer(job, lambda batch: function(variables, batch["image"]))
+
+
+def matmul_rate(precision: str) -> float:
+    """FLOP/s of a large matrix product on random data: the best of a few."""
+    side = 2048 if devices.on_cpu() else 8192
+    square = jax.random.normal(jax.random.key(0), (side, side), precision)
+    product = devices.replicating(lambda x: jax.numpy.matmul(x, x, preferred_element_type="float32"))
+    return 2 * side**3 / min(timeit.repeat(lambda: product(square).block_until_ready(), number=1, repeat=6))
 
 
 def device_memory() -> int:

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 WORK = {
     "prior_step": "MobileViT training step",
@@ -15,10 +16,6 @@ WORK = {
     "features": "DINOv2-small features",
 }
 _SIDES = ("jax", "eager", "compiled")
-_FACTS = (
-    "import json, benchmarks.torch_side as t; "
-    "print(json.dumps([t.flops(), {p: t.matmul_rate(p) for p in ('float32', 'bfloat16')}]))"
-)
 
 
 def start(side: str, work: str, table: Path, precision: str, seconds: float) -> subprocess.Popen:
@@ -34,6 +31,11 @@ def measure(workers: Sequence[subprocess.Popen]) -> list[dict[str, float] | None
     return [json.loads(answer.splitlines()[-1]) if answer.strip() else None for answer in answers]
 
 
+def _ask(module: str, call: str) -> Any:
+    program = f"import json, benchmarks.{module} as side; print(json.dumps(side.{call}))"
+    return json.loads(subprocess.check_output([sys.executable, "-c", program]).splitlines()[-1])
+
+
 def compare(table: Path, works: Sequence[str], precision: str, gpu: bool) -> str:
     """A Markdown table. A work's three sides compile at the same time, and with a GPU all the works do."""
     cases = [(side, work) for work in works for side in _SIDES]
@@ -43,11 +45,16 @@ def compare(table: Path, works: Sequence[str], precision: str, gpu: bool) -> str
         workers = [start(side, work, table, precision, 1.5 if gpu else 6) for side, work in group]
         results |= dict(zip(group, measure(workers), strict=True))
         print({case: results[case] for case in group}, file=sys.stderr, flush=True)
-    flops, peak = json.loads(subprocess.check_output([sys.executable, "-c", _FACTS]).splitlines()[-1])
+    flops = _ask("torch_side", "flops()")
+    # Either library's own products may fall short of the machine, so the better one counts.
+    peak = {
+        p: max(_ask(side, f"matmul_rate({p!r})") for side in ("jax_side", "torch_side")) for p in {"float32", precision}
+    }
 
     lines = [
-        f"Matrix products: {peak['float32'] / 1e9:,.0f} GFLOP/s in float32, {peak['bfloat16'] / 1e9:,.0f} in "
-        f"bfloat16. Training is in {precision} and inference in float32.\n",
+        f"Training is in {precision} and inference in float32. Matrix products, in GFLOP/s: "
+        + ", ".join(f"{rate / 1e9:,.0f} in {name}" for name, rate in peak.items())
+        + ".\n",
         "| Work | Images/s: ours, eager, compiled | Ours / eager | Ours / compiled | Our share of the matrix rate "
         "| Peak GB | Start-up, s |",
         "| --- " * 7 + "|",

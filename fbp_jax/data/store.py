@@ -3,14 +3,26 @@
 import contextlib
 import functools
 import io
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow_datasets.public_api as tfds
+from array_record.python.array_record_module import ArrayRecordWriter
+from tensorflow_datasets.core.writer import ExampleWriter
 
 _SHARD = 1024  # images; TFDS holds a whole shard in memory while it writes it
+
+
+class _PlainWriter(ExampleWriter):
+    """Uncompressed: photos shrink little, and compressing them would take longer than decoding did."""
+
+    def write(self, path: Any, examples: Iterable[tuple[Any, bytes]]) -> None:
+        writer = ArrayRecordWriter(str(path), "group_size:1,uncompressed")
+        for _, record in examples:
+            writer.write(record)
+        writer.close()
 
 
 class RatedImages(tfds.core.dataset_builder.ShardBasedBuilder):
@@ -30,6 +42,9 @@ class RatedImages(tfds.core.dataset_builder.ShardBasedBuilder):
     def _shard_iterators_per_split(self, dl_manager: Any) -> Mapping[str, Sequence[Callable]]:
         shards = [range(start, min(start + _SHARD, self._count)) for start in range(0, self._count, _SHARD)]
         return {"images": [functools.partial(self._examples, rows) for rows in shards]}
+
+    def _example_writer(self) -> ExampleWriter:
+        return _PlainWriter(self.info.file_format)
 
     def _examples(self, rows: range) -> Iterator[tuple[int, dict[str, np.ndarray]]]:
         return ((row, {"image": image}) for row, image in zip(rows, self._pixels(rows), strict=True))

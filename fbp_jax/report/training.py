@@ -43,14 +43,14 @@ def _transition(run: Run) -> Markup:
         names,
         names,
         title="Transition matrix",
-        x_label="Recorded as",
-        y_label="True class",
+        x_label="Label",
+        y_label="Predicted class",
     )
     uses = {"in the loss": run.config.correction.in_loss, "at inference": found["matrix_at_inference"]}
     where = " and ".join(place for place, used in uses.items() if used)
     return figure(
         chart,
-        f"The estimated chance that a class is recorded as another. Mean diagonal "
+        f"The chance of each label, given the predicted class. Mean diagonal "
         f"{found['transition_mean_diagonal']:.2f}. Used {where or 'nowhere in this run'}.",
     )
 

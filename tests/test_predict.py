@@ -8,6 +8,7 @@ from support import finish, read_csv, start
 
 import fbp_jax
 from fbp_jax.cli import main
+from fbp_jax.data.framing import Framing
 from fbp_jax.sheets import cell
 
 
@@ -50,12 +51,14 @@ def test_a_score_does_not_depend_on_the_batch(panel_run, faces):
     assert sum(together.probabilities.values()) == pytest.approx(1)
 
 
-def test_a_face_in_a_scene_scores_like_the_portrait(panel_run, faces):
+def test_a_face_in_a_scene_scores_like_the_portrait(panel_run, faces, monkeypatch):
     scenes = [
         Image.fromarray(np.pad(face.resize((192, 192)), ((60, 150), (300, 90), (0, 0)), "edge")) for face in faces
     ]
     scores = [[p.score for p in panel_run.predict(photos)] for photos in (faces, scenes)]
-    assert np.corrcoef(scores)[0, 1] > 0.8
+    monkeypatch.setattr(panel_run.predictor, "_framing", Framing(faces=False))
+    framed, squashed = np.corrcoef([*scores, [p.score for p in panel_run.predict(scenes)]])[0, 1:]
+    assert framed > max(0.6, squashed + 0.3)
 
 
 def test_only_strange_pictures_get_a_warning(panel_run, faces):

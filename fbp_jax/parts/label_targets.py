@@ -49,7 +49,7 @@ class OneHotTarget:
         """Class probabilities, `before` the matrix, from the samples [B, S, K]."""
         # An undertrained denoiser can send a chain off to infinity. Such a sample says nothing, so its start stands.
         sane = (jnp.abs(samples) < _RUNAWAY).all(-1, keepdims=True)
-        samples, diverged = jnp.where(sane, samples, guide.mean[:, None]), 1 - sane.mean((1, 2))
+        samples, diverged = jnp.where(sane, samples, guide.mean[:, None]), (~sane).mean((1, 2))
         probs = jax.nn.softmax(label_log_probs(samples, self.config.diffusion.temperature))
         count = samples.shape[1]
         if count == 1:

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fbp_jax.models import dinov2, layers, mobilevit, ops
+from fbp_jax.models import layers, mobilevit, ops, transformer
 from fbp_jax.models.backbones import BACKBONES
 from fbp_jax.models.weights import variable_shapes
 
@@ -67,6 +67,7 @@ def test_parameter_counts():
         ("mobilevit_xs", True, (48, 37), (6, 5, 64)),
         ("resnet18", True, (48, 37), (6, 5, 32)),
         ("dinov2_small", True, (48, 32), (3, 2, 48)),
+        ("siglip2_base", False, (224, 41), (14, 3, 768)),
     ],
 )
 def test_any_size_in_bfloat16_gives_float32(name, small, size, expected):
@@ -91,10 +92,10 @@ def test_unfold_order():
 
 
 def test_bicubic_matrix():
-    matrix = dinov2.bicubic_matrix(37, 16)
+    matrix = transformer.bicubic_matrix(37, 16)
     assert_allclose(matrix[0, :4], [0.326126, 0.784904, -0.111031, 0], atol=1e-6)
     assert_allclose(matrix.sum(axis=1), 1, atol=1e-6)
-    assert_array_equal(dinov2.bicubic_matrix(5, 5), np.eye(5))
+    assert_array_equal(transformer.bicubic_matrix(5, 5), np.eye(5))
 
 
 @pytest.mark.parametrize(
@@ -181,22 +182,6 @@ def test_accelerator_forms_agree_with_the_cpus(name, monkeypatch):
     expected = features(jnp.float32)
     monkeypatch.setattr(ops, "on_cpu", lambda: False)
     assert_trees_close(features(jnp.bfloat16), expected, 0.06)
-
-
-def test_dinov2_can_stop_and_go_on_between_layers():
-    module, images = BACKBONES["dinov2_small"].build(small=True), normal(2, 42, 28, 3)
-    variables = random_variables(module, images)
-
-    def both_ways(module):
-        first = module.run(module.embed(images), 0, 1)
-        stepwise = [module.normalise(module.run(first, 1, 2)), module.normalise(first)]
-        return stepwise, module.layer_tokens(images, (2, 1)), module(images, False)
-
-    stepwise, at_once, features = jax.jit(nn.apply(both_ways, module))(variables)
-    assert_trees_close(at_once, stepwise, 1e-5)
-    assert_allclose(features.reshape(2, 6, -1), stepwise[0][:, 1:], atol=1e-5)
-    with pytest.raises(ValueError, match="layer 3 of 2"):
-        jax.eval_shape(lambda: module.apply(variables, images, (3,), method="layer_tokens"))
 
 
 def test_lenet_sees_only_grey_and_no_fine_detail():

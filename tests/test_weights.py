@@ -55,7 +55,7 @@ def test_the_classifier_is_named_as_ignored(tmp_path, caplog):
     tensors |= {"head.fc.bias": np.zeros(1000, np.float32), "stem.bn.num_batches_tracked": np.array(7)}
     with caplog.at_level(logging.INFO, "fbp_jax"):
         load_weights("mobilevit_xs", cases.save(tensors, tmp_path))
-    assert "ignored: head.fc.bias)" in caplog.text
+    assert "ignored: head.fc.*)" in caplog.text
 
 
 @pytest.mark.parametrize("dtype", [np.float16, jnp.bfloat16])

@@ -14,6 +14,7 @@ from fbp_jax.models.layouts import Layout
 from fbp_jax.models.lenet import LeNet
 from fbp_jax.models.mobilevit import MobileViT, Stage
 from fbp_jax.models.resnet import ResNet
+from fbp_jax.models.siglip import SigLIP
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Backbone:
 
 
 _MINIATURE_DINOV2 = partial(DINOv2, width=48, depth=2, heads=2, position_grid=4)
+_MINIATURE_SIGLIP = partial(SigLIP, width=48, depth=2, heads=2, position_grid=4)
 
 BACKBONES: dict[str, Backbone] = {
     "mobilevit_xs": Backbone(
@@ -57,6 +59,12 @@ BACKBONES: dict[str, Backbone] = {
         _MINIATURE_DINOV2,
         "facebook/dinov2-base",
         (layouts.DINOV2_TRANSFORMERS,),
+    ),
+    "siglip_base": Backbone(
+        SigLIP, _MINIATURE_SIGLIP, "google/siglip-base-patch16-224", (layouts.SIGLIP_TRANSFORMERS,)
+    ),
+    "siglip2_base": Backbone(
+        SigLIP, _MINIATURE_SIGLIP, "google/siglip2-base-patch16-224", (layouts.SIGLIP_TRANSFORMERS,)
     ),
     "lenet": Backbone(LeNet),
 }

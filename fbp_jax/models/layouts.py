@@ -4,7 +4,6 @@ import re
 from dataclasses import dataclass
 
 _LEAVES = {"kernel": "weight", "scale": "weight", "mean": "running_mean", "var": "running_var"}
-_FUSED = "{qkv}"
 
 
 @dataclass(frozen=True)
@@ -13,7 +12,7 @@ class Layout:
 
     A variable's default key is its dotted module path with PyTorch's name for the leaf, such as
     `stem.bn.running_mean`. `renames` are regular-expression substitutions applied to that in order.
-    A key holding `{qkv}` stands for three tensors to be joined: query, key and value.
+    A key holding `{a|b|c}` stands for several tensors to be joined, such as query, key and value.
     """
 
     renames: tuple[tuple[str, str], ...] = ()
@@ -25,12 +24,13 @@ class Layout:
         key = ".".join([*path[:-1], _LEAVES.get(path[-1], path[-1])])
         for pattern, replacement in self.renames:
             key = re.sub(pattern, replacement, key)
-        return [key.replace(_FUSED, part) for part in ("query", "key", "value")] if _FUSED in key else [key]
+        fused = re.search(r"\{(.*)\}", key)
+        return [key.replace(fused[0], part) for part in fused[1].split("|")] if fused else [key]
 
 
 _INDICES = (r"_(\d+)(?=[._])", r".\1")
 _SPLIT_ATTENTION = (
-    (r"attn\.qkv", f"attention.attention.{_FUSED}"),
+    (r"attn\.qkv", "attention.attention.{query|key|value}"),
     (r"attn\.proj", "attention.output.dense"),
 )
 _MLP = (r"\.fc(\d)", r".mlp.fc\1")
@@ -78,4 +78,21 @@ DINOV2_TRANSFORMERS = Layout(
         (r"(layer_scale\d)$", r"\1.lambda1"),
     ),
     ignored=("embeddings.mask_token",),
+)
+
+SIGLIP_TRANSFORMERS = Layout(
+    (
+        _INDICES,
+        _MLP,
+        (r"^projection", "embeddings.patch_embedding"),
+        (r"^positions", "embeddings.position_embedding.weight"),
+        (r"^layer\.", "encoder.layers."),
+        (r"\.norm(\d)", r".layer_norm\1"),
+        (r"attn\.qkv", "self_attn.{q|k|v}_proj"),
+        (r"attn\.proj", "self_attn.out_proj"),
+        (r"^head\.qkv\.", "head.attention.in_proj_"),
+        (r"^head\.proj", "head.attention.out_proj"),
+        (r"^", "vision_model."),
+    ),
+    ignored=("text_model.", "logit_"),
 )

@@ -10,8 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
-from safetensors import SafetensorError
-from safetensors.numpy import load_file
+from safetensors import SafetensorError, safe_open
 
 from fbp_jax import storage
 from fbp_jax.errors import FbpError, listing
@@ -59,7 +58,7 @@ def _download(hub_name: str) -> Path:
         except Exception as error:  # The hub's client passes on the errors of whichever HTTP library it uses.
             reason = str(error.__cause__ or error).strip().partition("\n")[0]
             ways_out = [
-                f"--config.prior.weights=PATH, if you have its {FILE_NAME}",
+                f"--config.prior.weights=PATH, if you have its {FILE_NAME} (for a second backbone, second_weights)",
                 "`fbp fetch` on a machine with a network, with $FBP_CACHE_DIR on a disk that both can reach",
                 "--config.prior.weights=none, to start from random weights at a cost in accuracy",
                 "--config scut5500_cpu, whose prior is a pretrained ResNet18",
@@ -74,22 +73,20 @@ def _download(hub_name: str) -> Path:
 def load_weights(backbone: str, source: str) -> dict[str, Any]:
     """Float32 variables for the full-size `backbone`. Every tensor is used or named as ignored."""
     path = fetch_weights(backbone, source)
+    shapes = variable_shapes(backbone)
     try:
-        tensors = load_file(path)
+        with safe_open(path, "numpy") as file:
+            keys = {key for key in file.keys() if not key.endswith(".num_batches_tracked")}  # noqa: SIM118
+            layout = max(BACKBONES[backbone].layouts, key=lambda each: len(keys & torch_shapes(shapes, each).keys()))
+            used = sorted(key for key in keys if not key.startswith(layout.ignored))
+            tensors = {key: file.get_tensor(key).astype(np.float32, copy=False) for key in used}
     except (SafetensorError, OSError) as error:
         raise FbpError(
             f"{path} is not a readable safetensors file ({error}). If it is incomplete, delete it and "
             "fetch it again. A .bin or .pth file can run code when loaded, so convert it first, with "
             "safetensors.torch.save_file."
         ) from error
-    tensors = {key: value for key, value in tensors.items() if not key.endswith(".num_batches_tracked")}
-    shapes = variable_shapes(backbone)
-    layout = max(
-        BACKBONES[backbone].layouts,
-        key=lambda layout: len(tensors.keys() & torch_shapes(shapes, layout).keys()),
-    )
-    ignored = sorted(key for key in tensors if key.startswith(layout.ignored))
-    tensors = {key: value.astype(np.float32) for key, value in tensors.items() if key not in ignored}
+    ignored = [f"{prefix}*" for prefix in layout.ignored if any(key.startswith(prefix) for key in keys)]
     if problems := _mismatches(tensors, torch_shapes(shapes, layout)):
         raise FbpError(f"{path} does not hold weights for {backbone}. Check the model and its size:\n{problems}")
     log.info("Loaded %s from %s%s", backbone, path, f" (ignored: {', '.join(ignored)})" if ignored else "")

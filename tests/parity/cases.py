@@ -19,6 +19,7 @@ CASES = {
     "mobilevit_transformers": ("mobilevit_xs", layouts.MOBILEVIT_TRANSFORMERS),
     "resnet18": ("resnet18", layouts.RESNET_TIMM),
     "dinov2_small": ("dinov2_small", layouts.DINOV2_TRANSFORMERS),
+    "siglip2_base": ("siglip2_base", layouts.SIGLIP_TRANSFORMERS),
 }
 
 
@@ -53,12 +54,15 @@ def seeded_image(backbone, side):
 
 
 def forward(backbone):
-    """A compiled function from variables and images to the feature map."""
+    """A compiled function from variables and images to the feature map. SigLIP's gets its embedding added."""
     module = BACKBONES[backbone].build()
 
     @jax.jit
     def apply(variables, images):
         with jax.default_matmul_precision("highest"):
+            if backbone.startswith("siglip"):
+                embedding, (feature_map,) = module.apply(variables, images, (module.depth,), method="describe")
+                return feature_map + embedding[:, None, None]
             return module.apply(variables, images, False)
 
     return apply

@@ -26,6 +26,7 @@ PUBLISHED = {
     "resnet18": ("resnet18", "default"),
     "dinov2_small": ("dinov2_small", "default"),
     "dinov2_base": ("dinov2_base", "default"),
+    "siglip2_base": ("siglip2_base", "default"),
 }
 forward = functools.cache(cases.forward)
 
@@ -49,8 +50,9 @@ def transformers_model(kind, config, path):
         for key in report["missing_keys"]
         if not key.startswith("classifier.") and not key.endswith(("mask_token", "num_batches_tracked"))
     ]
-    if missing or report["unexpected_keys"]:
-        sys.exit(f"{kind.__name__} lacks {missing} and does not know {report['unexpected_keys']}")
+    unknown = [key for key in report["unexpected_keys"] if not key.startswith(("text_model.", "logit_"))]
+    if missing or unknown:
+        sys.exit(f"{kind.__name__} lacks {missing} and does not know {unknown}")
     return model.eval()
 
 
@@ -67,6 +69,14 @@ def reference(name, path):
         )
         model = transformers_model(transformers.MobileViTForImageClassification, config, path)
         return lambda x: model.mobilevit(x.flip(1)).last_hidden_state
+    if name == "siglip2_base":
+        model = transformers_model(transformers.SiglipVisionModel, transformers.SiglipVisionConfig(), path)
+
+        def features(x):
+            out = model(2 * x - 1, interpolate_pos_encoding=True)
+            return (out.last_hidden_state + out.pooler_output[:, None]).mT.unflatten(2, (x.shape[2] // 16, -1))
+
+        return features
     heads = {"dinov2_small": 6, "dinov2_base": 12}[name]
     config = transformers.Dinov2Config(hidden_size=64 * heads, num_attention_heads=heads, image_size=518)
     model = transformers_model(transformers.Dinov2Model, config, path)
@@ -84,7 +94,7 @@ def compare(name, backbone, path, label):
             outputs[side] = features(torch.from_numpy(image).permute(0, 3, 1, 2)).permute(0, 2, 3, 1).numpy()
         ours = np.asarray(forward(backbone)(variables, image))
         # With DINOv2's published weights, PyTorch's own float32 and float64 results differ by up to 8e-4.
-        scale = np.abs(outputs[side]).max() if label == "published" and "dinov2" in name else 1
+        scale = np.abs(outputs[side]).max() if label == "published" and name.startswith(("dinov2", "siglip")) else 1
         close = np.abs(ours - outputs[side]).max() <= cases.TOLERANCE * scale
         passed &= close
         print(

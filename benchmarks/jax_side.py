@@ -35,7 +35,7 @@ def paper_job(table: Path, precision: str, **overrides: Any) -> Job:
     with tempfile.TemporaryDirectory() as scratch, Journal(Path(scratch)) as journal:
         trainer = Trainer(Feed(prepared, config.data.resident_mb), journal, Path(scratch), 0, 0)
     split = Split(rows, rows[:0], rows[:0])
-    return Job(config, prepared.dataset, rows, split, trainer, starting_weights(config), lambda: rows)
+    return Job(config, prepared.dataset, rows, split, trainer, starting_weights(config)["backbone"], lambda: rows)
 
 
 def stages(job: Job) -> Iterator[Stage]:
@@ -86,7 +86,7 @@ def features(table: Path, precision: str) -> Iterator[int]:
     job = paper_job(table, precision, method="panel")
     function, variables = (
         devices.replicating(functools.partial(extract, job.config)),
-        devices.place(job.backbone),
+        devices.place({"backbone": job.backbone}),
     )
     return _infer(job, lambda batch: function(variables, batch["image"]))
 

@@ -10,6 +10,7 @@ import numpy as np
 from fbp_jax import raters
 from fbp_jax.doubt import majority_chances
 from fbp_jax.run import Run
+from fbp_jax.settings.base import backbones
 from fbp_jax.sheets import write_csv
 
 COLUMNS = ("file", "label", "suggested", "probability", "doubt", "votes", "mean_rating", "predicted_score")
@@ -84,7 +85,8 @@ def _describe_predictor(run: Run, predicted: np.ndarray, labels: np.ndarray) -> 
     prior = run.config.prior
     accuracy, commonest = (predicted == labels).mean(), np.bincount(labels).max() / len(labels)
     frozen = prior.kind in ("ridge", "features")
-    features = f"frozen {prior.backbone} features" if frozen else f"{prior.backbone} before its fine-tuning"
+    names = " and ".join(name for name, _ in backbones(run.config).values())
+    features = f"frozen {names} features" if frozen else f"{names} before its fine-tuning"
     text = (
         f"The predictor is a leave-one-out ridge regression on {features}. Out of fold it matches "
         f"{accuracy:.1%} of the labels (the commonest class: {commonest:.1%})."

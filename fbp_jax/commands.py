@@ -51,14 +51,15 @@ def prepare(args: Namespace) -> None:
 def fetch(args: Namespace) -> None:
     """Download a config's weights and prepare its data, for nodes without a network."""
     from fbp_jax.data import prepare
-    from fbp_jax.features import needs_pretrained
+    from fbp_jax.features import sources
     from fbp_jax.model import check_parts
     from fbp_jax.models.weights import fetch_weights
 
     config = _config(args)
     check_parts(config)
-    if needs_pretrained(config):
-        fetch_weights(config.prior.backbone, config.prior.weights)
+    for source in sources(config).values():
+        if source.pretrained:
+            fetch_weights(source.name, source.weights)
     if config.data.path or config.data.name:
         prepare.prepare(prepare.read(config), config)
     print(f"Ready in {cache_dir()}")

@@ -16,7 +16,7 @@ from fbp_jax.data.framing import Framing
 from fbp_jax.data.prepare import prepare, read
 from fbp_jax.data.splits import FINAL
 from fbp_jax.errors import FbpError
-from fbp_jax.features import cached_features
+from fbp_jax.feature_cache import cached_features
 from fbp_jax.model import Model
 from fbp_jax.readout import Arrays
 from fbp_jax.run import Run
@@ -73,9 +73,7 @@ def _score(run: Run, model: Model, feed: Feed, tests: dict[str, np.ndarray], fol
     summary = {"method": run.config.method, "evaluated_on": kind}
     outputs: Arrays = {"rows": np.zeros(0, int)}
     if tests:
-        columns = (
-            {} if model.prior.sees_images else {"features": cached_features(run.config, run.weights["backbone"], feed)}
-        )
+        columns = {} if model.prior.sees_images else {"features": cached_features(run.config, run.weights, feed)}
         parts = [_predict(run, name, model, feed, rows, columns) for name, rows in tests.items()]
         order = np.argsort(np.concatenate(list(tests.values())))
         outputs = {key: np.concatenate([part[key] for part in parts])[order] for key in parts[0]}
@@ -84,6 +82,7 @@ def _score(run: Run, model: Model, feed: Feed, tests: dict[str, np.ndarray], fol
         "reliability": metrics.reliability(dataset),
         "matrix_at_inference": bool(constants["use_matrix"]),
         "diffusion_weight": float(constants["blend"]),
+        "interval_from_samples": "interval" in constants and bool(constants.get("use_spread", True)),
         "transition": constants["transition"].tolist(),
         "transition_mean_diagonal": float(constants["transition"].diagonal().mean()),
         "seconds": run.record["seconds"],

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fbp_jax.data.dataset import Dataset
-from fbp_jax.readout import log_losses
+from fbp_jax.readout import interval_scores, log_losses
 
 _RESAMPLES = 1000
 _CALIBRATION_BINS = 10
@@ -66,11 +66,12 @@ def figures(data: Dataset, outputs: Mapping[str, np.ndarray], which: str, rows: 
     if which in ("model", "prior"):
         found |= score_figures(truth, outputs["score" if which == "model" else "prior_score"][rows])
         found |= probability_figures(probs, labels, predicted)
-    if which == "model" and "low" in outputs:
-        low, high = outputs["low"][rows], outputs["high"][rows]
+    if (prefix := {"model": "", "prior": "prior_"}.get(which)) is not None and f"{prefix}low" in outputs:
+        low, high = outputs[f"{prefix}low"][rows], outputs[f"{prefix}high"][rows]
         found |= {
             "coverage": ((low <= truth) & (truth <= high)).mean(),
             "interval_width": (high - low).mean(),
+            "interval_score": interval_scores(low, high, truth).mean(),
         }
     return {name: float(value) for name, value in found.items()}
 

@@ -50,7 +50,10 @@ def check_parts(config: ConfigDict) -> None:
     _choose(TARGETS, config, "diffusion.target")
     _choose(LOSSES, config, "diffusion.loss")
     _choose({"none": None} | BACKBONES, config, "diffusion.encoder")
+    _choose({"none": None} | BACKBONES, config, "prior.second_backbone")
     settings = config.diffusion
+    if config.prior.second_backbone != "none" and PRIORS[config.prior.kind].sees_images:
+        raise FbpError("prior.second_backbone is for frozen features, as in --method panel.")
     if settings.loss == "mmd" and config.prior.kind != "dual":
         raise FbpError("diffusion.loss=mmd needs the two streams of prior.kind=dual.")
     if settings.target == "histogram" and (config.prior.kind != "ridge" or settings.loss == "harmonic"):

@@ -22,6 +22,7 @@ from fbp_jax.model import Model
 from fbp_jax.predictions import Prediction, from_outputs
 from fbp_jax.progress import Progress
 from fbp_jax.run import Run
+from fbp_jax.settings.base import backbones
 
 Photo = str | Path | np.ndarray | Image.Image
 
@@ -33,14 +34,16 @@ class Predictor:
         self._framing = Framing(**run.record["framing"])
         self._model = Model(run.config, run.scale)
         self._weights = devices.place({name: self._stored[name] for name in Model.WEIGHTS})
-        self._backbone = devices.place(run.weights.get("backbone"))
+        self._backbones = devices.place({key: run.weights[key] for key in backbones(run.config) if key in run.weights})
         self._extract = devices.replicating(functools.partial(extract, run.config))
 
     def predict(self, photos: Photo | Iterable[Photo]) -> Iterator[Prediction]:
         """Every batch has one shape, so that a photo's score is the same in any company."""
-        sources, size = _sources(photos), devices.inference_batch()
-        with ThreadPoolExecutor(workers()) as pool, Progress("Scoring", len(sources), "photo") as progress:
-            groups = (sources[start : start + size] for start in range(0, len(sources), size))
+        # Two photos keep a CPU as busy in a frozen transformer as more do, and one alone then waits for less padding.
+        size = 2 * jax.device_count() if self._backbones and devices.on_cpu() else devices.inference_batch()
+        named = _named(photos)
+        with ThreadPoolExecutor(workers()) as pool, Progress("Scoring", len(named), "photo") as progress:
+            groups = (named[start : start + size] for start in range(0, len(named), size))
             loading = ([(name, pool.submit(self._load, photo)) for name, photo in group] for group in groups)
             # Pairing each group with the next starts that one's decoding before this one is scored.
             for group, _ in itertools.pairwise(itertools.chain(loading, [[]])):
@@ -60,8 +63,8 @@ class Predictor:
             if isinstance(photo, Framed):
                 images[row] = photo.pixels
         batch = {"image": devices.place(images, 0)}
-        if self._backbone is not None:
-            batch["features"] = jax.device_put(self._extract(self._backbone, batch["image"]), devices.sharding(0))
+        if self._backbones:
+            batch["features"] = jax.device_put(self._extract(self._backbones, batch["image"]), devices.sharding(0))
         raw = jax.device_get(self._model.outputs(self._weights, batch))
         outputs = readout.read(raw, self._stored["readout"], self._run.scale.values)
         strange = novelty.strangeness(self._stored["novelty"], raw["embedding"]) > 1
@@ -73,7 +76,7 @@ class Predictor:
                 yield dataclasses.replace(made, warning="; ".join(filter(None, doubts)))
 
 
-def _sources(photos: Photo | Iterable[Photo]) -> list[tuple[str, Photo]]:
+def _named(photos: Photo | Iterable[Photo]) -> list[tuple[str, Photo]]:
     """Each photo with its name. Folders are opened, and a picture in memory is named by its place."""
     stack = isinstance(photos, np.ndarray) and (photos.ndim == 4 or photos.dtype.kind in "UO")
     given = [photos] if isinstance(photos, Photo) and not stack else photos

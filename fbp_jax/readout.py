@@ -13,12 +13,17 @@ Arrays = dict[str, np.ndarray]
 
 COVERAGE = 0.9
 _POWERS = np.geomspace(0.25, 64, 97)
-_FEWEST_FOR_POWER = 50  # validation images
+_FEWEST_TO_JUDGE = 50  # validation images
 _BLENDS = np.linspace(0, 0.9, 10)  # Some of the prior always stays: a few samples can miss a rare class.
 
 
 def log_losses(probs: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return -np.log(np.maximum(probs[np.arange(len(labels)), labels], 1e-12))
+
+
+def interval_scores(low: np.ndarray, high: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """Winkler's score of each interval: its width, plus a penalty for missing. The true quantiles make it least."""
+    return high - low + 2 / (1 - COVERAGE) * np.abs(truth - truth.clip(low, high))
 
 
 def sharpen(probs: np.ndarray, power: float | np.ndarray) -> np.ndarray:
@@ -35,8 +40,11 @@ def read(raw: Mapping[str, np.ndarray], constants: Mapping[str, np.ndarray], val
     out["probs"] = sharpen(out["after" if constants["use_matrix"] else "before"], constants["power"])
     if "spread" in raw:
         out["score"] = raw["prior_score"].astype(np.float64)
-        ends = out["score"] + constants["interval"][:, None] * raw["spread"]
+        ends = out["score"] + constants["interval"][:, None] * raw["spread"] ** constants.get("use_spread", True)
         out["low"], out["high"] = ends.clip(*constants["score_range"])
+        if "prior_interval" in constants:
+            ends = out["score"] + constants["prior_interval"][:, None]
+            out["prior_low"], out["prior_high"] = ends.clip(*constants["score_range"])
     else:
         out["score"] = out["probs"] @ np.asarray(values)
     return out
@@ -62,25 +70,41 @@ def calibrate(
     def on_val(**trial: float) -> np.ndarray:
         return read(raw, constants | {k: np.array(v) for k, v in trial.items()}, data.scale.values)["probs"][is_val]
 
-    def best(name: str, candidates: np.ndarray) -> np.ndarray:
-        return np.array(min(candidates, key=lambda value: log_losses(on_val(**{name: value}), labels).mean()))
-
     if "spread" in raw:
-        # The prior's score for each known image is already held out, so all of them can set the interval.
-        constants["interval"] = conformal_ends((data.scores - raw["prior_score"]) / raw["spread"])
+        constants |= _intervals(data.scores - raw["prior_score"], raw["spread"], is_val)
         constants["score_range"] = data.score_range
-        constants["blend"] = best("blend", _BLENDS) if len(labels) else np.array(0.5)
+        of_prior = log_losses(on_val(blend=0), labels)
+        risks = [_upper_bound(log_losses(on_val(blend=blend), labels) - of_prior) for blend in _BLENDS]
+        constants["blend"] = np.array(_BLENDS[np.argmin(risks)])
     if at_inference == "if_better":
         without, with_matrix = ((on_val(use_matrix=use).argmax(1) == labels).sum() for use in (False, True))
         constants["use_matrix"] = np.array(with_matrix > without)
-    if "spread" not in raw and len(labels) >= _FEWEST_FOR_POWER:
-        constants["power"] = best("power", _POWERS)
+    if "spread" not in raw and len(labels) >= _FEWEST_TO_JUDGE:
+        constants["power"] = np.array(min(_POWERS, key=lambda power: log_losses(on_val(power=power), labels).mean()))
     elif "spread" not in raw:
         # Fitted to training labels, or to a handful, the power would be overconfident. Match a held-out accuracy.
         probs = read(raw, constants, data.scale.values)["probs"]
         gaps = [abs(sharpen(probs, power).max(1).mean() - held_out_accuracy) for power in _POWERS]
         constants["power"] = np.array(_POWERS[np.argmin(gaps)])
     return constants
+
+
+def _upper_bound(gaps: np.ndarray) -> float:
+    """Their mean plus two standard errors: if that is under 0, it is not by chance."""
+    return gaps.mean() + 2 * gaps.std() / len(gaps) ** 0.5 if len(gaps) >= _FEWEST_TO_JUDGE else np.inf
+
+
+def _intervals(errors: np.ndarray, spread: np.ndarray, is_val: np.ndarray) -> Arrays:
+    """The prior's interval has one width. The model's follows the samples' spread, if that scores clearly better.
+
+    The prior's `errors` are held out for every known image, so all of them count. The denoiser has seen most of
+    them, though, so the validation images alone can overrule it.
+    """
+    plain, scaled = conformal_ends(errors), conformal_ends(errors / spread)
+    gains = interval_scores(plain[0], plain[1], errors)
+    gains -= interval_scores(scaled[0] * spread, scaled[1] * spread, errors)
+    use = _upper_bound(-gains) < 0 <= _upper_bound(gains[is_val])
+    return {"prior_interval": plain, "interval": scaled if use else plain, "use_spread": np.array(use)}
 
 
 def conformal_ends(errors: np.ndarray) -> np.ndarray:

@@ -1,74 +1,68 @@
 """Ridge regression with its leave-one-out predictions in closed form, in blocks of bounded memory."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 _BLOCK = 4096  # rows
-_PENALTIES = np.geomspace(0.01, 30, 15)  # times the number of features
+_PENALTIES = np.geomspace(0.01, 300, 19)  # times the inputs' total variance
 
 
-class Ridge(NamedTuple):
-    """Predictions are `(features - centre) @ weights + offset`."""
+class Fit(NamedTuple):
+    """Predictions are `(inputs - ridge.centre) @ weights + offset`."""
 
-    centre: np.ndarray  # [D]
     weights: np.ndarray  # [D, T]
     offset: np.ndarray  # [T]
     held_out: np.ndarray  # [N, T] for each row, the prediction of a fit without the row's unit
 
 
-def fit_ridge(
-    features: np.ndarray,
-    rows: np.ndarray,
-    targets: np.ndarray,
-    weight: np.ndarray,
-    unit: np.ndarray,
-    penalties: np.ndarray = _PENALTIES,
-) -> Ridge:
-    """Fit `targets` [N, T] to the standardised `features[rows]`, choosing each target's penalty by held-out error.
+class Ridge:
+    """Regressions on one set of inputs, which is decomposed once. `inputs(rows)` gives those rows, [n, D].
 
     `weight` [N] is each row's share in the loss. Rows with the same `unit` [N] are held out together.
     """
-    count, width = len(rows), features.shape[1]
-    weight = weight / weight.mean()
-    root = np.sqrt(weight).astype(np.float32)[:, None]
-    blocks = list(_whole_units(unit))
-    centre = np.sum([weight[block] @ features[rows[block]] for block in blocks], 0) / count
-    variance = np.sum([weight[block] @ (features[rows[block]] - centre) ** 2 for block in blocks], 0) / count
-    spread = np.sqrt(variance + 1e-4 * variance.mean() + 1e-12).astype(np.float32)
-    centre, offset = centre.astype(np.float32), weight @ targets / count
-    outcome = ((targets - offset) * root).astype(np.float32)
 
-    def design(block: np.ndarray) -> np.ndarray:
-        return (features[rows[block]] - centre) / spread * root[block]
+    def __init__(self, inputs: Callable[[np.ndarray], np.ndarray], weight: np.ndarray, unit: np.ndarray) -> None:
+        self._inputs, self._unit, self._weight = inputs, unit, (weight / weight.mean()).astype(np.float32)
+        self._root, self._blocks = np.sqrt(self._weight)[:, None], list(_whole_units(unit))
+        self.centre = np.sum([self._weight[block] @ inputs(block) for block in self._blocks], 0) / len(unit)
+        width = len(self.centre)
+        if len(unit) < width:
+            whole = self._design(np.arange(len(unit)))
+            self._energy, basis = _directions(whole @ whole.T)
+            self._basis = whole.T @ (basis / np.sqrt(self._energy))
+        else:
+            gram = sum((x.T @ x for x in map(self._design, self._blocks)), np.zeros((width, width), np.float32))
+            self._energy, self._basis = _directions(gram)
 
-    if count < width:
-        whole = design(np.arange(count))
-        energy, basis = _directions(whole @ whole.T)
-        basis = whole.T @ (basis / np.sqrt(energy))
-    else:
-        energy, basis = _directions(sum((x.T @ x for x in map(design, blocks)), np.zeros((width, width), np.float32)))
-    projected = basis.T @ sum(design(block).T @ outcome[block] for block in blocks)
-    shrink = (1 / (energy + width * penalties[:, None])).astype(np.float32)  # [P, R]
-    coefficients = shrink[:, :, None] * projected  # [P, R, T]
+    def _design(self, rows: np.ndarray) -> np.ndarray:
+        return (self._inputs(rows) - self.centre) * self._root[rows]
 
-    errors = np.empty((len(penalties), *outcome.shape), np.float32)
-    for block in blocks:
-        z, r = design(block) @ basis, root[block]
-        residuals = outcome[block] - z @ coefficients
-        leverage = (z**2 @ shrink.T + r**2 / count).T
-        errors[:, block] = residuals / np.maximum(1 - leverage, 1e-6)[..., None]
-        for members in np.split(np.arange(len(block)), np.flatnonzero(np.diff(unit[block])) + 1):
-            if len(members) > 1:
-                for p, scale in enumerate(shrink):
-                    factor = np.hstack([z[members] * np.sqrt(scale), r[members] / np.sqrt(count)])
-                    errors[p, block[members]] = _without(factor, residuals[p, members])
+    def fit(self, targets: np.ndarray, penalties: np.ndarray = _PENALTIES) -> Fit:
+        """Fit `targets` [N, T], choosing each one's penalty by its held-out error."""
+        count, unit, root, basis = len(targets), self._unit, self._root, self._basis
+        offset = self._weight @ targets / count
+        outcome = ((targets - offset) * root).astype(np.float32)
+        projected = basis.T @ sum(self._design(block).T @ outcome[block] for block in self._blocks)
+        shrink = (1 / (self._energy + self._energy.sum() / count * penalties[:, None])).astype(np.float32)  # [P, R]
+        coefficients = shrink[:, :, None] * projected  # [P, R, T]
 
-    best, each = (errors**2).sum(1).argmin(0), np.arange(targets.shape[1])
-    weights = basis @ coefficients[best, :, each].T / spread[:, None]
-    held_out = targets - errors[best, :, each].T / root
-    return Ridge(centre, weights, offset.astype(np.float32), held_out.astype(np.float32))
+        errors = np.empty((len(penalties), *outcome.shape), np.float32)
+        for block in self._blocks:
+            z, r = self._design(block) @ basis, root[block]
+            residuals = outcome[block] - z @ coefficients
+            leverage = (z**2 @ shrink.T + r**2 / count).T
+            errors[:, block] = residuals / np.maximum(1 - leverage, 1e-6)[..., None]
+            for members in np.split(np.arange(len(block)), np.flatnonzero(np.diff(unit[block])) + 1):
+                if len(members) > 1:
+                    for p, scale in enumerate(shrink):
+                        factor = np.hstack([z[members] * np.sqrt(scale), r[members] / np.sqrt(count)])
+                        errors[p, block[members]] = _without(factor, residuals[p, members])
+
+        best, each = (errors**2).sum(1).argmin(0), np.arange(targets.shape[1])
+        held_out = targets - errors[best, :, each].T / root
+        return Fit(basis @ coefficients[best, :, each].T, offset.astype(np.float32), held_out.astype(np.float32))
 
 
 def _whole_units(unit: np.ndarray) -> Iterator[np.ndarray]:

@@ -18,7 +18,7 @@ from fbp_jax.settings.resolve import from_stored
 if TYPE_CHECKING:
     from fbp_jax.predict import Photo, Predictor
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Run:
@@ -78,7 +78,7 @@ class Run:
 
     @functools.cached_property
     def weights(self) -> dict[str, Any]:
-        """Each model's arrays under its name, and the frozen `backbone` if the prior has one."""
+        """Each model's arrays under its name, and the frozen `backbone` and `second_backbone` if it has them."""
         from fbp_jax import checkpoints
 
         return checkpoints.restore(self.folder / "checkpoint")

@@ -4,12 +4,16 @@ import shutil
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 from support import demo_table, read_csv
 
 import fbp_jax
+from fbp_jax import evaluation
+from fbp_jax.audit import Audit
 from fbp_jax.cli import main
 from fbp_jax.data.demo import demo_dataset
 from fbp_jax.evaluation import evaluate
+from fbp_jax.training import pipeline
 
 SMALL = {"miniature": True, "prior.weights": "none", "data.image_size": 48, "data.frame_faces": False}
 
@@ -19,6 +23,35 @@ def test_intervals_and_probabilities_are_calibrated(panel_run):
     assert 0.85 <= figures["model"]["coverage"] <= 0.95
     assert figures["model"]["ece"] < 0.1
     assert figures["model"]["log_loss"] < figures["prior"]["log_loss"] + 0.02
+    assert figures["model"]["interval_score"] < 1.02 * figures["prior"]["interval_score"]
+
+
+def test_the_best_recipe_joins_two_backbones_and_predicts_as_it_evaluated(tmp_path):
+    table = demo_table(tmp_path / "votes.csv", 200)
+    overrides = SMALL | {"data.split": "random", "prior.second_backbone": "dinov2_small"}
+    run = fbp_jax.train("scut5500_best", data=table, workdir=tmp_path / "run", overrides=overrides)
+    assert len(run.weights["final"]["prior"]["mean"]) == (1 + 2) * 48 + 2 * (1 + 4) * 48
+    outputs = run.arrays("outputs")
+    made = run.predict(run.dataset.paths[outputs["rows"]])
+    assert_allclose([(p.score, p.score_low) for p in made], np.c_[outputs["score"], outputs["low"]], atol=5e-3)
+    assert run.metrics["model"]["pearson"] > 0.6
+    assert "frozen siglip2_base and dinov2_small features" in Audit(run).predictor
+
+
+def test_photos_that_are_hard_to_score_get_wider_intervals(tmp_path, monkeypatch):
+    rng, data = np.random.default_rng(0), demo_dataset().take(np.arange(1000))
+    features = rng.normal(size=(1000, 60)).astype(np.float16)
+    hard = features[:, 1] > 0
+    features[:, 1:15], features[:, 15:30] = hard[:, None], features[:, :1]
+    means = 50 + 10 * features[:, 0].astype(float) + np.where(hard, 6, 2) * rng.normal(size=1000)
+    (tmp_path / "t.csv").write_text("photo,mean\n" + "".join(map("{},{:.2f}\n".format, data.paths, means)))
+    for module in (pipeline, evaluation):
+        monkeypatch.setattr(module, "cached_features", lambda *_: features)
+    run = fbp_jax.train(data=tmp_path / "t.csv", workdir=tmp_path / "run", overrides=SMALL | {"data.fold": 1})
+    outputs = run.arrays("outputs")
+    widths, hard = outputs["high"] - outputs["low"], hard[outputs["rows"]]
+    assert widths[hard].mean() > 1.7 * widths[~hard].mean()
+    assert run.metrics["model"]["interval_score"] < 0.95 * run.metrics["prior"]["interval_score"]
 
 
 def test_a_small_set_of_slider_means_is_cross_validated(tmp_path):

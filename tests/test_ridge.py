@@ -1,10 +1,13 @@
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.neighbors import NearestNeighbors
+from sklearn.preprocessing import scale
 
-from fbp_jax import heads, ridge
+from fbp_jax import expansion, heads, ridge
 from fbp_jax.parts.label_targets import nearest_others
 
 
@@ -15,23 +18,42 @@ def test_held_out_predictions_equal_refitting_without_the_unit(count, width, uni
     features = rng.normal(3, 2, (count + 5, width)).astype(np.float16)
     rows, unit, weight = np.arange(5, count + 5), rng.permutation(count) % units, rng.uniform(0.5, 1.5, count)
     targets, weight = features[rows, :2] + rng.normal(size=(count, 2)), weight / weight.mean()
-    found = ridge.fit_ridge(features, rows, targets, weight, unit, np.array([0.3]))
+    solver = ridge.Ridge(lambda some: features[rows[some]].astype(np.float32), weight, unit)
+    found = solver.fit(targets, np.array([0.3]))
 
     x = features[rows].astype(float)
-    x /= np.sqrt(np.average((x - np.average(x, 0, weight)) ** 2, 0, weight))
-    whole = Ridge(0.3 * width).fit(x, targets, weight).predict(x)
-    assert_allclose((features[rows] - found.centre) @ found.weights + found.offset, whole, atol=2e-3)
+    penalty = 0.3 * np.average((x - np.average(x, 0, weight)) ** 2, 0, weight).sum()
+    whole = Ridge(penalty).fit(x, targets, weight).predict(x)
+    assert_allclose((x - solver.centre) @ found.weights + found.offset, whole, atol=2e-3)
     for number in range(units):
         out = unit == number
-        refitted = Ridge(0.3 * width).fit(x[~out], targets[~out], weight[~out])
+        refitted = Ridge(penalty).fit(x[~out], targets[~out], weight[~out])
         assert_allclose(found.held_out[out], refitted.predict(x[out]), atol=2e-3)
 
 
 def test_noise_cannot_be_predicted():
     rng = np.random.default_rng(0)
     features, targets = rng.normal(size=(200, 500)), rng.normal(size=(200, 1))
-    held_out = ridge.fit_ridge(features, np.arange(200), targets, np.ones(200), np.arange(200)).held_out
+    held_out = ridge.Ridge(features.__getitem__, np.ones(200), np.arange(200)).fit(targets).held_out
     assert np.mean((held_out - targets) ** 2) > 0.97 * targets.var()
+
+
+def test_the_products_are_a_polynomial_kernel_on_the_leading_components():
+    rng = np.random.default_rng(0)
+    features = (rng.normal(size=(400, 4)) @ rng.normal(size=(4, 30)) + rng.normal(5, 1, (400, 30))).astype(np.float32)
+    variables, factor = expansion.fit(features, np.arange(400), 4)
+    inputs = expansion.expand(variables, features)
+    along = PCA(4).fit_transform(scale(features.astype(float)) / 30**0.5)
+    products = (inputs * factor)[:, 30:]
+    assert_allclose(products @ products.T, 0.3 * (along @ along.T) ** 2, rtol=1e-2, atol=1e-3)
+    assert_allclose(expansion.expand(variables, jnp.asarray(features)), inputs, atol=1e-5)
+
+
+@pytest.mark.parametrize(("count", "products"), [(39, 0), (100, 3), (400, 36)])
+def test_a_small_set_gets_few_products(count, products):
+    features = np.random.default_rng(0).normal(size=(count, 20)).astype(np.float32)
+    variables, factor = expansion.fit(features, np.arange(count), 8)
+    assert expansion.expand(variables, features).shape[1] == len(factor) == 20 + products
 
 
 def test_the_head_is_a_logistic_regression():

@@ -77,6 +77,8 @@ def test_defaults():
         ({"method": "nope"}, "no method 'nope'"),
         ({"prior.backbone": "vgg"}, "one of mobilevit_xs"),
         ({"diffusion.loss": "mmd"}, "prior.kind=dual"),
+        ({"prior.second_backbone": "lenet"}, "is for frozen features"),
+        ({"method": "panel", "prior.second_backbone": "clip"}, "second_backbone must be one of none"),
     ],
 )
 def test_mistakes_are_named(overrides, message):

@@ -16,7 +16,9 @@ import pytest
 from scipy import stats
 from sklearn.metrics import accuracy_score, f1_score, log_loss, recall_score
 
+import fbp_jax
 from fbp_jax import metrics
+from fbp_jax.audit import Audit
 from fbp_jax.cli import main
 from fbp_jax.data.dataset import Dataset, Scale
 from fbp_jax.errors import FbpError, Stopped
@@ -363,14 +365,35 @@ def test_one_run_a_side_gives_mcnemar_and_the_paired_t_test(monkeypatch):
     monkeypatch.setattr(metrics, "_RESAMPLES", 1000)
     rows = np.arange(300)
     a, b = sample(0, rows, 1.4), sample(1, rows)
-    accuracy, loss = compare([(a, b)])
+    accuracy, loss = compare([(a, b)]).values()
     wins, losses = (is_right(a) & ~is_right(b)).sum(), (is_right(b) & ~is_right(a)).sum()
     assert accuracy.p == pytest.approx(stats.binomtest(wins, wins + losses).pvalue)
     assert accuracy.estimate.value == pytest.approx((wins - losses) / 300)
     t_test = stats.ttest_rel(*(-np.log(one.outputs["probs"][rows, rows % 3]) for one in (a, b)))
     assert loss.p == pytest.approx(t_test.pvalue)
     assert loss.estimate[1:] == pytest.approx(tuple(t_test.confidence_interval()), abs=0.02)
-    assert [difference.p for difference in compare([(a, a)])] == [1, 1]
+    assert [difference.p for difference in compare([(a, a)]).values()] == [1, 1]
+
+
+def test_intervals_are_compared_where_both_sides_have_them():
+    a, b = sample(0, np.arange(60)), sample(1, np.arange(60))
+    truth = a.data.scores
+    a.outputs.update(low=truth - 1, high=truth + 1, prior_low=truth + 0.5, prior_high=truth + 1 + truth)
+    assert compare([(a, a)], "prior_")["interval_score"].estimate.value == pytest.approx(2 - (1.5 + 20 * 0.5))
+    assert "interval_score" not in compare([(a, b)]) | compare([(b, a)])
+
+
+def test_the_audit_is_scored_against_the_votes_that_training_did_not_see(tmp_path):
+    rows = PANEL + 'name = "one"\nsettings.data.votes_per_image = 1\nsettings.diffusion.max_steps = 5\n'
+    assert study(tmp_path, 'columns = ["audit", "total_time"]\n' + DEMO + rows) == 0
+    (folder,) = (tmp_path / "w/cells/demo").iterdir()
+    run = fbp_jax.load(folder)
+    ranked, truth = list(Audit(run).rows()), dict(zip(run.dataset.files, run.dataset.labels, strict=True))
+    wrong = [row["label"] != run.scale.names[truth[row["file"]]] for row in ranked]
+    shown = sheet(tmp_path, "results")[0]
+    assert float(shown["Audit's top fifth wrong (%)"]) == pytest.approx(100 * np.mean(wrong[: -(-len(wrong) // 5)]))
+    assert float(shown["Audit's top fifth wrong (%) low"]) > 100 * np.mean(wrong)
+    assert float(shown["All stages (s)"]) == pytest.approx(sum(run.metrics["seconds"].values()))
 
 
 def test_the_sign_flip_test_equals_counting_every_flip():
@@ -383,7 +406,7 @@ def test_the_sign_flip_test_equals_counting_every_flip():
 def test_a_seed_that_repeats_the_images_is_no_new_evidence():
     a, b = sample(0, np.arange(200), 1.4), sample(1, np.arange(200))
     assert estimate([a] * 3)["accuracy"] == pytest.approx(estimate([a])["accuracy"])
-    for thrice, once in zip(compare([(a, b)] * 3), compare([(a, b)]), strict=True):
+    for thrice, once in zip(compare([(a, b)] * 3).values(), compare([(a, b)]).values(), strict=True):
         assert (*thrice.estimate, thrice.p) == pytest.approx((*once.estimate, once.p))
 
 

@@ -29,6 +29,7 @@ class Guide(NamedTuple):
     condition: jax.Array  # [B, C] what the denoiser is told
     embedding: jax.Array  # [B, F] for noticing unfamiliar pictures
     streams: tuple[jax.Array, ...] = ()  # [B, K] further means, of a prior with several streams
+    difficulty: jax.Array | None = None  # [B] the error to expect in the score, as a multiple of the usual one
 
 
 @dataclass(frozen=True)

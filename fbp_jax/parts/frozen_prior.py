@@ -6,14 +6,16 @@ import numpy as np
 from jax.typing import DTypeLike
 from ml_collections import ConfigDict
 
+from fbp_jax import expansion
 from fbp_jax.data.dataset import Scale
 from fbp_jax.data.feed import Batch, Columns
 from fbp_jax.features import summary_width
 from fbp_jax.heads import LINEAR, SOFTMAX, cross_fit
 from fbp_jax.parts.base import Guide, Job, Tree
-from fbp_jax.ridge import fit_ridge
+from fbp_jax.ridge import Ridge
 
 _KNOTS = np.linspace(-2, 2, 5, dtype=np.float32)  # in standard deviations of the scores
+_DIFFICULTIES = (0.5, 2)
 _HALF_WEIGHT_VOTES = 2  # An image with this many votes counts half as much as one with very many.
 
 
@@ -33,18 +35,26 @@ class RidgePrior:
     keeps_learning = False
 
     def __init__(self, config: ConfigDict, scale: Scale, dtype: DTypeLike) -> None:
-        self.scale, self.summary = scale, summary_width(config)
+        self.settings, self.scale, self.summary = config.prior, scale, summary_width(config)
 
     def guide(self, variables: Tree, batch: Batch) -> Guide:
         features, classes = batch["features"].astype(jnp.float32), len(self.scale)
         outputs = batch.get("held_out")
         if outputs is None:
             with jax.default_matmul_precision("highest"):
-                estimates = (features - variables["centre"]) @ variables["weights"] + variables["offset"]
-                outputs = _basis(estimates) @ variables["head"]
-        probs, histogram = jax.nn.softmax(outputs[:, :classes]), jax.nn.softmax(outputs[:, classes:-1])
-        score = jnp.clip(outputs[:, -1], *variables["score_range"])
-        return Guide(probs, score, histogram, histogram, features[:, : self.summary])
+                inputs = expansion.expand(variables, features) - variables["centre"]
+                estimates, difficulty = jnp.split(inputs @ variables["weights"] + variables["offset"], [1 + classes], 1)
+                outputs = jnp.hstack([_basis(estimates) @ variables["head"], difficulty])
+        of_class, of_vote, score, difficulty = jnp.split(outputs, [classes, 2 * classes, 2 * classes + 1], 1)
+        histogram = jax.nn.softmax(of_vote)
+        return Guide(
+            jax.nn.softmax(of_class),
+            jnp.clip(score[:, 0], *variables["score_range"]),
+            histogram,
+            histogram,
+            features[:, : self.summary],
+            difficulty=jnp.clip(difficulty[:, 0], *_DIFFICULTIES) if self.settings.difficulty else None,
+        )
 
     def fit(self, job: Job) -> tuple[Tree, Columns]:
         """The column `held_out` makes `guide` answer for each known image as if it had not seen that image."""
@@ -53,10 +63,15 @@ class RidgePrior:
             data, unit = job.data.take(rows), job.unit[rows]
             votes, scores = data.votes.sum(1), data.scores
             weight = votes / (votes + _HALF_WEIGHT_VOTES)
-            targets = np.column_stack([(scores - scores.mean()) / (scores.std() + 1e-9), data.histograms])
-            ridge = fit_ridge(features, rows, targets, weight, unit)
+            variables, factor = expansion.fit(features, rows, self.settings.components)
 
-            basis = np.asarray(_basis(ridge.held_out), np.float64)
+            def inputs(some: np.ndarray) -> np.ndarray:
+                return expansion.expand(variables, features[rows[some]].astype(np.float32)) * factor
+
+            ridge = Ridge(inputs, weight, unit)
+            fits = [ridge.fit(np.column_stack([(scores - scores.mean()) / (scores.std() + 1e-9), data.histograms]))]
+
+            basis = np.asarray(_basis(fits[0].held_out), np.float64)
             evidence = (1 + _HALF_WEIGHT_VOTES) * weight  # 1 for a single vote
             heads = [
                 cross_fit(SOFTMAX, basis, np.eye(len(self.scale))[data.labels], np.ones(len(rows)), unit),
@@ -64,10 +79,19 @@ class RidgePrior:
                 cross_fit(LINEAR, basis, scores[:, None], evidence, unit),
             ]
             head, outputs = (np.hstack(parts) for parts in zip(*heads, strict=True))
+            if self.settings.difficulty:
+                misses = np.abs(scores - outputs[:, -1]) * np.sqrt(weight)
+                fits.append(ridge.fit(misses[:, None] / (misses.mean() + 1e-9)))
+                outputs = np.hstack([outputs, fits[1].held_out])
         held_out = np.full((len(job.data), outputs.shape[1]), np.nan, np.float32)
         held_out[rows] = outputs
-        variables = {"centre": ridge.centre, "weights": ridge.weights, "offset": ridge.offset, "head": head}
-        variables["score_range"] = data.score_range
+        variables = variables | {
+            "centre": ridge.centre / factor,
+            "weights": np.hstack([fit.weights for fit in fits]) * factor[:, None],
+            "offset": np.hstack([fit.offset for fit in fits]),
+            "head": head,
+            "score_range": data.score_range,
+        }
         return jax.tree.map(np.float32, variables), {"features": features, "held_out": held_out}
 
 

@@ -7,8 +7,10 @@ from fbp_jax.data.splits import FINAL
 from fbp_jax.markup import element, join
 from fbp_jax.report.layout import Section
 from fbp_jax.run import Run
+from fbp_jax.settings.base import backbones
 
 GIST = "A score estimates one panel's opinion of a photo. It is no measure of a person."
+_STARTS, _OTHER_START = {"none": "random", "default": "its default"}, "the user's own"
 
 
 def data_title(run: Run) -> str:
@@ -22,7 +24,10 @@ def section(run: Run) -> Section:
     terms = KNOWN[data.name].licence if data.name in KNOWN else unnamed
     votes = np.median(data.votes.sum(1))
     ratings = "a mean rating" if data.kind == "means" else f"a median of {votes:g} vote{'' if votes == 1 else 's'}"
-    start = {"none": "random", "default": "its default"}.get(config.prior.weights, "the user's own")
+    networks = " and ".join(
+        f"{name}{' (miniature)' * config.miniature} from {_STARTS.get(weights, _OTHER_START)} weights"
+        for name, weights in backbones(config).values()
+    )
     entries = {
         "What a score is": (
             "An estimate of one panel's opinion of a photo. It carries that panel's biases, about age, sex, "
@@ -40,9 +45,8 @@ def section(run: Run) -> Section:
             f"{len(split.val):,}."
         ),
         "Model": (
-            f"Method {config.method}, with a {config.prior.kind} prior on {config.prior.backbone}"
-            f"{' (miniature)' * config.miniature} from {start} weights, at {config.data.image_size} pixels. "
-            f"Seed {config.seed}, fbp-jax {run.record['version']}."
+            f"Method {config.method}, with a {config.prior.kind} prior on {networks}, "
+            f"at {config.data.image_size} pixels. Seed {config.seed}, fbp-jax {run.record['version']}."
         ),
     }
     pairs = (join(element("dt", name), element("dd", text)) for name, text in entries.items())

@@ -23,6 +23,7 @@ _FIGURES = {  # key: title, format
     "ece": ("Calibration error", ".1%"),
     "coverage": ("Coverage of the 90% interval", ".1%"),
     "interval_width": ("Width of that interval", ".2f"),
+    "interval_score": ("Its width plus a penalty for misses", ".2f"),
 }
 _MOST_GROUPS = 30
 _FEWEST_IN_BIN = 5

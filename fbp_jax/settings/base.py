@@ -39,11 +39,15 @@ def base_config() -> ConfigDict:
             "kind": "classifier",
             "backbone": "mobilevit_xs",
             "weights": "default",
+            "second_backbone": "none",
+            "second_weights": "default",
             "epochs": 11,
             "optimizer": "amsgrad",
             "learning_rate": 1e-4,
             "schedule": "constant",
             "weight_decay": 0.0,
+            "components": 0,
+            "difficulty": False,
         },
         "correction": {"estimate": "in_sample", "folds": 5, "in_loss": True, "at_inference": "always"},
         "diffusion": {
@@ -70,6 +74,15 @@ def base_config() -> ConfigDict:
         },
     }
     return ConfigDict(keys).lock()
+
+
+def backbones(config: ConfigDict) -> dict[str, tuple[str, str]]:
+    """The name and weights of the prior's one or two backbones, under their keys in a run's checkpoint."""
+    prior = config.prior
+    found = {"backbone": (prior.backbone, prior.weights)}
+    if prior.second_backbone != "none":
+        found["second_backbone"] = (prior.second_backbone, "none" if prior.weights == "none" else prior.second_weights)
+    return found
 
 
 def flatten(config: ConfigDict | Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

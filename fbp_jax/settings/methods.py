@@ -10,7 +10,7 @@ from fbp_jax.settings.base import base_config, flatten
 _UNCORRECTED = {"diffusion.loss": "noise", "correction.in_loss": False, "correction.at_inference": "never"}
 _DIFFUSION = _UNCORRECTED | {"prior.backbone": "resnet18"}
 _CARD = _DIFFUSION | {"diffusion.sampler": "ancestral", "diffusion.samples": 100}
-_FROZEN = _UNCORRECTED | {"prior.backbone": "dinov2_small", "correction.estimate": "out_of_fold"}
+_FROZEN = _UNCORRECTED | {"correction.estimate": "out_of_fold"}
 
 METHODS: dict[str, dict[str, Any]] = {
     "fbp_diffusion": {},
@@ -27,12 +27,15 @@ METHODS: dict[str, dict[str, Any]] = {
         "diffusion.encoder": "lenet",
         "diffusion.optimizer": "nadam",
     },
-    "lra": _FROZEN | {"prior.kind": "features", "diffusion.target": "neighbours"},
+    "lra": _FROZEN | {"prior.kind": "features", "prior.backbone": "dinov2_small", "diffusion.target": "neighbours"},
     "panel": _FROZEN
     | {
         "batch_size": 128,
         "data.val_share": 0.15,
         "prior.kind": "ridge",
+        "prior.backbone": "siglip2_base",
+        "prior.components": 64,
+        "prior.difficulty": True,
         "diffusion.target": "histogram",
         "diffusion.loss": "velocity",
         "diffusion.encoder": "none",
@@ -50,6 +53,7 @@ METHODS: dict[str, dict[str, Any]] = {
 PARTS = (
     "prior.kind",
     "prior.backbone",
+    "prior.second_backbone",
     "diffusion.target",
     "diffusion.loss",
     "diffusion.encoder",

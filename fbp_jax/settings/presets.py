@@ -10,6 +10,7 @@ from fbp_jax.settings.methods import use_method
 # The paper's noise schedule in a tenth of the steps, so that a short run visits each step often enough.
 _SHORT_CHAIN = {"diffusion.num_steps": 100, "diffusion.beta_start": 1e-3, "diffusion.beta_end": 0.2}
 _CHECKED_MATRIX = {"data.val_share": 0.1, "correction.at_inference": "if_better"}
+_OWN = {"method": "panel", "data.split": "auto", "data.frame_faces": True}
 
 PRESETS: dict[str, dict[str, Any]] = {
     "scut5500": {"data.name": "scut5500"},
@@ -33,6 +34,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "diffusion.eval_every": 0,
         "diffusion.learning_rate": 2e-2,
     },
+    "scut5500_best": _OWN | {"data.name": "scut5500", "prior.second_backbone": "siglip_base"},
     "demo": _SHORT_CHAIN
     | _CHECKED_MATRIX
     | {
@@ -50,7 +52,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "diffusion.eval_every": 0,
         "diffusion.learning_rate": 1e-2,
     },
-    "own": {"method": "panel", "data.split": "auto", "data.frame_faces": True},
+    "own": _OWN,
 }
 
 

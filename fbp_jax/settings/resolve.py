@@ -37,6 +37,7 @@ _LIMITS = {
     "data.image_size": (32, 1024),
     "augment.jitter": (0, 1),
     "prior.epochs": (1, math.inf),
+    "prior.components": (0, 128),
     "correction.folds": (2, 20),
     "diffusion.width": (1, math.inf),
     "diffusion.num_steps": (2, math.inf),

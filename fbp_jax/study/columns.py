@@ -19,16 +19,20 @@ _OF_BOTH = {
     "rmse": Column("RMSE", 3),
     "log_loss": Column("Log-loss", 3),
     "ece": Column("ECE", 3),
+    "coverage": Column("Coverage (%)", 1, 100),
+    "interval_width": Column("Interval width", 3),
+    "interval_score": Column("Interval score", 3),
 }
 COLUMNS = {
     **_OF_BOTH,
-    "coverage": Column("Coverage (%)", 1, 100),
-    "interval_width": Column("Interval width", 3),
+    "audit": Column("Audit's top fifth wrong (%)", 1, 100),
     "training_time": Column("Training (s)", 1),
     "prior_time": Column("Prior training (s)", 1),
+    "total_time": Column("All stages (s)", 0),
     **{f"prior_{name}": c._replace(heading=f"Prior alone: {c.heading}") for name, c in _OF_BOTH.items()},
     "majority_accuracy": Column("Majority class (%)", 2, 100),
 }
 USUAL = ("accuracy", "precision", "recall", "f1", "pearson", "mae", "training_time")
 BASELINES = ("prior_accuracy", "majority_accuracy")  # in every table, whatever else it shows
 STAGES = {"training_time": "diffusion", "prior_time": "prior"}  # the stage whose seconds a column shows
+OF_WHOLE_RUNS = (*STAGES, "total_time", "audit")  # not figures of the test images, so none for a group

@@ -20,7 +20,7 @@ _SHEETS = ("results", "tests", "groups", "runs", "published", "missing")
 
 def write_results(study: Study, blocks: list[Block], overrides: Mapping[str, Any], folder: Path) -> int:
     """Replace the folder's tables with what the finished cells give. Returns how many have no result."""
-    summaries, missing = collect(blocks)
+    summaries, missing = collect(blocks, audit="audit" in study.columns)
     shown = [table for block, lines in summaries for table in tables.block_tables(study, block, lines)]
     shown = [t for t in (*shown, tables.published_table(study), tables.missing_table(missing)) if t.records]
     every = [*shown, tables.runs_table(summaries)]

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fbp_jax.audit import Audit
 from fbp_jax.errors import FbpError, listing
 from fbp_jax.run import Run
 from fbp_jax.study import statistics
@@ -25,6 +26,11 @@ class Result:
     sample: Sample
     times: dict[str, float]  # seconds, by column
     curve: list[dict[str, Any]]  # the denoiser's training records
+    doubted: np.ndarray | None  # [2, n] the rows in the audit's top fifth, and whether each one's label is wrong
+
+    @property
+    def figures(self) -> dict[str, float]:
+        return self.sample.figures() | self.times | ({} if self.doubted is None else {"audit": self.doubted[1].mean()})
 
 
 @dataclass(frozen=True)
@@ -43,13 +49,16 @@ class Summary:
         if not self.results:
             return {}
         times = {name: [r.times[name] for r in self.results] for name in self.results[0].times}
-        return statistics.estimate(self.samples) | {n: Estimate(float(np.mean(t))) for n, t in times.items()}
+        found = statistics.estimate(self.samples) | {n: Estimate(float(np.mean(t))) for n, t in times.items()}
+        if doubted := [result.doubted for result in self.results if result.doubted is not None]:
+            found["audit"] = statistics.pooled_mean(*np.hstack(doubted))
+        return found
 
 
 Summaries = list[tuple[Block, list[Summary]]]
 
 
-def collect(blocks: list[Block]) -> tuple[Summaries, list[tuple[Cell, str]]]:
+def collect(blocks: list[Block], audit: bool) -> tuple[Summaries, list[tuple[Cell, str]]]:
     """Each block's summaries, and the cells that have no result, each with the reason."""
     cells = distinct_cells(blocks)
     wanted, results, missing = {cell.folder for cell in cells}, {}, []
@@ -57,7 +66,7 @@ def collect(blocks: list[Block]) -> tuple[Summaries, list[tuple[Cell, str]]]:
         try:
             if reason := why_missing(cell, wanted):
                 raise FbpError(reason)
-            results[cell.folder] = _read(cell)
+            results[cell.folder] = _read(cell, audit)
         except FbpError as error:
             missing.append((cell, str(error)))
         except (OSError, EOFError, ValueError, KeyError, zipfile.BadZipFile) as error:
@@ -80,14 +89,23 @@ def _same_test(a: Result, b: Result) -> bool:
     return a.run.record["data"] == b.run.record["data"] and np.array_equal(a.sample.images, b.sample.images)
 
 
-def _read(cell: Cell) -> Result:
+def _read(cell: Cell, audit: bool) -> Result:
     run = Run(cell.folder)
     outputs, seconds = run.arrays("outputs"), run.metrics["seconds"]
     if not len(outputs["rows"]):
         raise FbpError("It trained on every image, so it has no held-out figures.")
     times = {column: seconds[stage] for column, stage in STAGES.items() if stage in seconds}
+    times["total_time"] = sum(seconds.values())
     curve = [record for record in run.curves() if record["stage"] == "diffusion"]
-    return Result(cell, run, Sample(run.dataset.take(outputs["rows"]), outputs), times, curve)
+    doubted = _doubted(run) if audit and run.config.data.votes_per_image else None
+    return Result(cell, run, Sample(run.dataset.take(outputs["rows"]), outputs), times, curve, doubted)
+
+
+def _doubted(run: Run) -> np.ndarray:
+    """The run saw a few of each image's votes, so the majority of all of them tells which labels were wrong."""
+    ranked = run.arrays("out_of_fold")["rows"][Audit(run).order]
+    rows = ranked[: -(-len(ranked) // 5)]
+    return np.stack([rows, run.training_dataset.labels[rows] != run.dataset.labels[rows]])
 
 
 def _summary(line: Line, results: dict[Path, Result]) -> Summary:

@@ -12,7 +12,7 @@ from scipy import stats
 
 from fbp_jax import metrics
 from fbp_jax.data.dataset import Dataset
-from fbp_jax.readout import log_losses
+from fbp_jax.readout import interval_scores, log_losses
 
 
 class Estimate(NamedTuple):
@@ -48,10 +48,14 @@ class Sample:
         majority = float((self.outputs["majority"][rows] == self.data.labels[rows]).mean())
         return found | {f"prior_{name}": v for name, v in prior.items()} | {"majority_accuracy": majority}
 
-    def per_image(self, probs: str) -> np.ndarray:
-        """[2, N] by the output `probs`: whether each image's class is right, and its log-loss."""
-        chances, labels = self.outputs[probs].astype(np.float64), self.data.labels
-        return np.stack([chances.argmax(1) == labels, log_losses(chances, labels)])
+    def per_image(self, prefix: str) -> dict[str, np.ndarray]:
+        """[N] each measure that a paired test can use. The prefix "prior_" gives the prior's."""
+        chances, labels = self.outputs[f"{prefix}probs"].astype(np.float64), self.data.labels
+        found = {"accuracy": 1.0 * (chances.argmax(1) == labels), "log_loss": log_losses(chances, labels)}
+        if f"{prefix}low" in self.outputs:
+            ends = self.outputs[f"{prefix}low"], self.outputs[f"{prefix}high"]
+            found["interval_score"] = interval_scores(*ends, self.data.scores)
+        return found
 
 
 def count_images(samples: Sequence[Sample]) -> int:
@@ -73,17 +77,25 @@ def estimate(samples: Sequence[Sample]) -> dict[str, Estimate]:
     return {name: Estimate(v, *intervals[name]) for name, v in mean_over_runs(np.arange(len(images))).items()}
 
 
-def compare(pairs: Sequence[tuple[Sample, Sample]], theirs: str = "probs") -> tuple[Difference, Difference]:
-    """Each pair's first less its second's output `theirs`, on the same images: accuracy, then log-loss."""
-    image = np.unique(np.concatenate([ours.images for ours, _ in pairs]), return_inverse=True)[1]
-    gaps = np.concatenate([ours.per_image("probs") - other.per_image(theirs) for ours, other in pairs], 1)
-    tested, (right, loss) = np.bincount(image), (np.bincount(image, gap) for gap in gaps)
+def pooled_mean(images: np.ndarray, values: np.ndarray) -> Estimate:
+    """The mean of `values`, several of which may belong to one image."""
+    image = np.unique(images, return_inverse=True)[1]
+    counts, totals = np.bincount(image), np.bincount(image, values)
+    ends = metrics.bootstrap(lambda rows: {"mean": totals[rows].sum() / counts[rows].sum()}, len(counts))
+    return Estimate(float(totals.sum() / counts.sum()), *ends["mean"])
 
-    def difference(totals: np.ndarray, p: float) -> Difference:
-        ends = metrics.bootstrap(lambda rows: {"gap": totals[rows].sum() / tested[rows].sum()}, len(tested))
-        return Difference(Estimate(float(totals.sum() / tested.sum()), *ends["gap"]), p)
 
-    return difference(right, sign_flip_p(right.round().astype(int))), difference(loss, t_test_p(loss))
+def compare(pairs: Sequence[tuple[Sample, Sample]], prefix: str = "") -> dict[str, Difference]:
+    """Each pair's first less its second's outputs with this prefix, in every measure that all of them have."""
+    images = np.concatenate([ours.images for ours, _ in pairs])
+    measured, found = [(ours.per_image(""), theirs.per_image(prefix)) for ours, theirs in pairs], {}
+    for name in measured[0][0]:
+        if all(name in side for pair in measured for side in pair):
+            gaps = np.concatenate([ours[name] - theirs[name] for ours, theirs in measured])
+            totals = np.bincount(np.unique(images, return_inverse=True)[1], gaps)
+            p = sign_flip_p(totals.round().astype(int)) if name == "accuracy" else t_test_p(totals)
+            found[name] = Difference(pooled_mean(images, gaps), p)
+    return found
 
 
 def sign_flip_p(gains: np.ndarray) -> float:

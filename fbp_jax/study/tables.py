@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fbp_jax.study import statistics
-from fbp_jax.study.columns import COLUMNS, STAGES
+from fbp_jax.study.columns import COLUMNS, OF_WHOLE_RUNS
 from fbp_jax.study.formats import Number, Table
 from fbp_jax.study.grid import Block, Cell
 from fbp_jax.study.results import Summaries, Summary, pairs
@@ -17,11 +17,20 @@ _INTERVALS = (
     "Means over the runs, with 95% intervals from resampling the test images; an image that several runs "
     "share is drawn for all of them together."
 )
-_TIME = "Training time is the diffusion stage's, without the prior."
+_NOTES = {
+    "training_time": "Training time is the diffusion stage's, without the prior.",
+    "total_time": "All stages include the frozen features only in the run that first needs them.",
+    "audit": "The audit's figure is the share of its most doubted fifth of labels that all the votes contradict.",
+}
+_MEASURES = {
+    "accuracy": ("Accuracy", " (points)"),
+    "log_loss": ("Log-loss", ""),
+    "interval_score": ("Interval score", ""),
+}
 _TESTS = (
     "The row less what it is set against, on the same images. Accuracy: McNemar's exact test, extended to "
-    "flip all of an image's runs together where seeds repeat it. Log-loss: a paired t-test over images. "
-    "Holm's correction is over the lines of this table, for each of the two measures."
+    "flip all of an image's runs together where seeds repeat it. The others: a paired t-test over images. "
+    "Holm's correction is over the lines of this table, for each measure."
 )
 
 
@@ -37,7 +46,7 @@ def block_tables(study: Study, block: Block, summaries: list[Summary]) -> Iterat
         | _numbers(summary.figures, study.columns)
         for summary in summaries
     ]
-    notes = [_INTERVALS, *([_TIME] if "training_time" in study.columns else [])]
+    notes = [_INTERVALS, *(note for column, note in _NOTES.items() if column in study.columns)]
     notes += [f"{row.name}: {row.note}" for row in study.rows if row.note]
     yield Table("results", block.name, records, context, " ".join(notes))
     tests, remarks = _tests(summaries)
@@ -54,7 +63,7 @@ def runs_table(everything: Summaries) -> Table:
         for summary in summaries:
             for result in summary.results:
                 config, folder = result.cell.config, result.cell.folder
-                figures = {name: Estimate(v) for name, v in (result.sample.figures() | result.times).items()}
+                figures = {name: Estimate(v) for name, v in result.figures.items()}
                 run = {
                     "Fold": config.data.fold or None,
                     "Seed": config.seed,
@@ -107,7 +116,7 @@ def _groups(summary: Summary, columns: Sequence[str]) -> Iterator[dict[str, Any]
         yield (
             _names(summary)
             | {"Group": name, "Images": statistics.count_images(samples)}
-            | _numbers(statistics.estimate(samples), [column for column in columns if column not in STAGES])
+            | _numbers(statistics.estimate(samples), [column for column in columns if column not in OF_WHOLE_RUNS])
         )
 
 
@@ -120,17 +129,17 @@ def _tests(summaries: list[Summary]) -> tuple[list[dict[str, Any]], list[str]]:
             wanted = (theirs.line.row.name, theirs.line.point) == (ours.line.row.reference, ours.line.point)
             if wanted and theirs is not ours:
                 if matched := pairs(ours, theirs):
-                    contests.append((ours, theirs.line.row.name, matched, "probs"))
+                    contests.append((ours, theirs.line.row.name, matched, ""))
                 else:
                     remarks.append(f"{ours.line.name} has no run with the same test images as its reference.")
-    contests += [(ours, "its own prior", [(s, s) for s in ours.samples], "prior_probs") for ours in finished]
+    contests += [(ours, "its own prior", [(s, s) for s in ours.samples], "prior_") for ours in finished]
 
     records = [_names(ours) | {"Against": name, "Runs": len(matched)} for ours, name, matched, _ in contests]
-    outcomes = [statistics.compare(matched, output) for _, _, matched, output in contests]
-    measures = (("accuracy", "Accuracy", " (points)"), ("log_loss", "Log-loss", ""))
-    for (name, title, unit), differences in zip(measures, zip(*outcomes, strict=True), strict=True):
-        adjusted = statistics.holm([difference.p for difference in differences])
-        for record, difference, p in zip(records, differences, adjusted, strict=True):
+    outcomes = [statistics.compare(matched, prefix) for _, _, matched, prefix in contests]
+    for name, (title, unit) in _MEASURES.items():
+        tested = [(record, found[name]) for record, found in zip(records, outcomes, strict=True) if name in found]
+        adjusted = statistics.holm([difference.p for _, difference in tested])
+        for (record, difference), p in zip(tested, adjusted, strict=True):
             record[f"{title} difference{unit}"] = _number(difference.estimate, name, "+")
             record[f"{title} p"] = Number(Estimate(difference.p), ".3g")
             record[f"{title} p, Holm"] = Number(Estimate(float(p)), ".3g")

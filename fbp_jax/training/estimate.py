@@ -16,6 +16,8 @@ _FORWARD = {
     "resnet18": 3.6,
     "dinov2_small": 12.0,
     "dinov2_base": 46.0,
+    "siglip_base": 35.0,
+    "siglip2_base": 35.0,
     "lenet": 0.0,
     "none": 0.0,
 }
@@ -34,7 +36,7 @@ def gigaflops(config: ConfigDict, examples: int, held_out: int) -> float:
     denoiser = 4e-9 * settings.width**2
     calls = settings.samples * (settings.num_steps if settings.sampler == "ancestral" else settings.sampling_steps)
     epochs = min(settings.epochs, (settings.max_steps or np.inf) * config.batch_size / examples)
-    each = prior + epochs * 3 * (encoder + denoiser)
+    each = prior + forward(config.prior.second_backbone, 0) + epochs * 3 * (encoder + denoiser)
     if config.prior.kind in ("classifier", "dual"):
         fine_tunings = config.correction.folds if config.correction.estimate == "out_of_fold" else 1
         each += prior * (3 * config.prior.epochs * fine_tunings + epochs)
@@ -54,5 +56,5 @@ def warn_if_long(config: ConfigDict, examples: int, held_out: int, models: int) 
     if seconds > _LONG:
         quicker = "--config scut5500_cpu, or --method panel, takes minutes on 5,500 images"
         if config.method == "panel":
-            quicker = "A GPU, or --config.data.image_size=112, is quicker"
+            quicker = "A GPU is quicker, and so is --config.prior.backbone=dinov2_small, at a cost in accuracy"
         log.warning("On this CPU the run will take roughly %s. %s.", duration(seconds), quicker)

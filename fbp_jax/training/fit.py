@@ -29,7 +29,7 @@ def fit_model(job: Job, model: Model) -> tuple[Tree, Arrays]:
 
     prior, columns = learning.prior.fit(job)
     with job.trainer.timing(job.stage_name("transition")):
-        seen = _ask_prior(model, prior, feed, split.train, columns, ("probs", "score", "mean"))
+        seen = _ask_prior(model, prior, feed, split.train, columns, ("probs", "score", "mean", "difficulty"))
         matrix = _estimate_transition(job, model, learning, prior, columns, seen["probs"])
         log.info("%s: mean diagonal %.3f", job.stage_name("transition"), matrix.diagonal().mean())
         constants, target_columns = model.target.fit(job, seen)

@@ -15,7 +15,8 @@ from fbp_jax.data.feed import Feed
 from fbp_jax.data.framing import Framing
 from fbp_jax.data.prepare import prepare, read
 from fbp_jax.data.splits import FINAL, make_splits, thin_votes, units
-from fbp_jax.features import cached_features, starting_weights
+from fbp_jax.feature_cache import cached_features
+from fbp_jax.features import starting_weights
 from fbp_jax.model import Model, check_parts
 from fbp_jax.parts.base import Job
 from fbp_jax.run import Run
@@ -64,7 +65,7 @@ def run_training(config: ConfigDict, folder: Path, shared: Path | None = None) -
         )
         if devices.on_cpu():
             warn_if_long(config, sizes[0] * (4 if config.data.enlarge else 1), sizes[1] + sizes[2], len(splits))
-        backbone = starting_weights(config)
+        backbones = starting_weights(config)
         devices.on_main(lambda: workdir.begin(folder, config, prepared, data, splits))
 
         feed, model = Feed(prepared, config.data.resident_mb), Model(config, data.scale)
@@ -75,11 +76,11 @@ def run_training(config: ConfigDict, folder: Path, shared: Path | None = None) -
             @functools.cache
             def features() -> np.ndarray:
                 with trainer.timing("features"):
-                    return cached_features(config, backbone, feed)
+                    return cached_features(config, backbones, feed)
 
-            weights = {} if model.prior.sees_images else {"backbone": backbone}
+            weights = {} if model.prior.sees_images else dict(backbones)
             for name, split in splits.items():
-                job = Job(config, data, unit, split, trainer, backbone, features, name)
+                job = Job(config, data, unit, split, trainer, backbones["backbone"], features, name)
                 weights[name], out_of_fold = fit_model(job, model)
 
             def store() -> None:

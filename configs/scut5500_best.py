@@ -1,0 +1,14 @@
+"""The most accurate recipe: the panel method on two frozen backbones. docs/results.md has its figures.
+
+python train.py --config configs/scut5500_best.py --data SCUT-FBP5500_v2
+"""
+
+from ml_collections import ConfigDict
+
+from fbp_jax.settings.presets import preset
+
+
+def get_config() -> ConfigDict:
+    config = preset("scut5500_best")
+    # Change keys here, such as `config.seed = 1`; docs/config.md lists them.
+    return config

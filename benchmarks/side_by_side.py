@@ -13,7 +13,7 @@ WORK = {
     "denoiser_step": "Denoiser training step",
     "prior_inference": "MobileViT inference",
     "evaluation": "Evaluation",
-    "features": "DINOv2-small features",
+    "features": "SigLIP 2 features",
 }
 _SIDES = ("jax", "eager", "compiled")
 

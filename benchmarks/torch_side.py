@@ -79,8 +79,8 @@ def _mobilevit() -> Any:
     return _placed(timm.create_model("mobilevit_xs", num_classes=CLASSES))
 
 
-def _dinov2() -> Any:
-    return _placed(timm.create_model("vit_small_patch14_dinov2", img_size=224)).eval()
+def _siglip() -> Any:
+    return _placed(timm.create_model("vit_base_patch16_siglip_224")).eval()
 
 
 def _run(table: Path, precision: str, forward: Callable, optimizer: Any = None, clip: bool = False) -> Iterator[int]:
@@ -162,7 +162,7 @@ def evaluation(table: Path, precision: str) -> Iterator[int]:
 
 
 def features(table: Path, precision: str) -> Iterator[int]:
-    backbone = _dinov2()
+    backbone = _siglip()
     return _run(table, precision, lambda images, _: backbone(images))
 
 
@@ -195,7 +195,7 @@ def flops() -> dict[str, float]:
         "denoiser_step": prior + 3 * (encoder + layers),
         "prior_inference": prior,
         "evaluation": prior + encoder + 10 * layers,
-        "features": count(_dinov2(), images),
+        "features": count(_siglip(), images),
     }
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-_MOST_ROWS = 2500  # that the spreads and the components are estimated from
+_SAMPLE = 2560  # rows that the spreads and the components are estimated from, unless the components need more
 _ROWS_A_COMPONENT = 40  # With fewer, a component would be much larger in those rows than in new ones.
 _PRODUCTS = 0.3  # the weight of the kernel's squared term beside its linear one
 
@@ -18,7 +18,8 @@ def fit(features: np.ndarray, rows: np.ndarray, components: int) -> tuple[dict[s
     """The variables of `expand`, and a factor for each of its columns that puts them on one scale."""
     from scipy.linalg import eigh
 
-    sample = features[rows[:: -(-len(rows) // _MOST_ROWS)]].astype(np.float32)
+    size = min(len(rows), max(_SAMPLE, components * _ROWS_A_COMPONENT))
+    sample = features[rows[np.arange(size) * len(rows) // size]].astype(np.float32)
     mean, variance = sample.mean(0), sample.var(0)
     factor = (len(mean) * (variance + 1e-4 * variance.mean() + 1e-12)) ** -0.5
     count = min(components, len(sample) // _ROWS_A_COMPONENT, len(mean))

@@ -53,7 +53,7 @@ def check_parts(config: ConfigDict) -> None:
     _choose({"none": None} | BACKBONES, config, "prior.second_backbone")
     settings = config.diffusion
     if config.prior.second_backbone != "none" and PRIORS[config.prior.kind].sees_images:
-        raise FbpError("prior.second_backbone is for frozen features, as in --method panel.")
+        raise FbpError("prior.second_backbone is for frozen features, as in --method panel. Set it to none.")
     if settings.loss == "mmd" and config.prior.kind != "dual":
         raise FbpError("diffusion.loss=mmd needs the two streams of prior.kind=dual.")
     if settings.target == "histogram" and (config.prior.kind != "ridge" or settings.loss == "harmonic"):

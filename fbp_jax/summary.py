@@ -41,8 +41,9 @@ def describe(metrics: dict[str, Any]) -> str:
             f"{share:.1%} of the samples diverged, and were replaced by their start. Train the denoiser longer."
         )
     if "coverage" in model:
-        widths = "the samples set their widths" if metrics.get("interval_from_samples", True) else "all are one width"
-        lines.append(f"The 90% intervals hold {model['coverage']:.1%} of the scores; {widths}.")
+        lines.append(f"The 90% intervals hold {model['coverage']:.1%} of the scores.")
+        if not metrics.get("interval_from_samples", True):
+            lines.append("The model that is kept gives every photo one width: its samples did not clearly do better.")
     if panel := metrics["reliability"]:
         lines.append(
             f"The panel's own reliability is {panel['icc']:.2f} (ICC, {panel['median_votes']:g} votes an image), "

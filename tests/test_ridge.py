@@ -49,11 +49,11 @@ def test_the_products_are_a_polynomial_kernel_on_the_leading_components():
     assert_allclose(expansion.expand(variables, jnp.asarray(features)), inputs, atol=1e-5)
 
 
-@pytest.mark.parametrize(("count", "products"), [(39, 0), (100, 3), (400, 36)])
-def test_a_small_set_gets_few_products(count, products):
-    features = np.random.default_rng(0).normal(size=(count, 20)).astype(np.float32)
-    variables, factor = expansion.fit(features, np.arange(count), 8)
-    assert expansion.expand(variables, features).shape[1] == len(factor) == 20 + products
+@pytest.mark.parametrize(("count", "components"), [(39, 0), (100, 2), (2561, 64)])
+def test_the_components_grow_with_the_set(count, components):
+    features = np.random.default_rng(0).normal(size=(count, 80)).astype(np.float32)
+    variables, factor = expansion.fit(features, np.arange(count), 64)
+    assert expansion.expand(variables, features).shape[1] == len(factor) == 80 + components * (components + 1) // 2
 
 
 def test_the_head_is_a_logistic_regression():

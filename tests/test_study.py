@@ -380,6 +380,7 @@ def test_intervals_are_compared_where_both_sides_have_them():
     truth = a.data.scores
     a.outputs.update(low=truth - 1, high=truth + 1, prior_low=truth + 0.5, prior_high=truth + 1 + truth)
     assert compare([(a, a)], "prior_")["interval_score"].estimate.value == pytest.approx(2 - (1.5 + 20 * 0.5))
+    assert "interval_score" in estimate([a]) and "interval_score" not in estimate([a, b])
     assert "interval_score" not in compare([(a, b)]) | compare([(b, a)])
 
 

@@ -8,6 +8,9 @@ from ml_collections import ConfigDict
 
 from fbp_jax.data.read import ReadOptions
 
+# At their defaults these are left out of a stage's name, so that the checkpoints of earlier studies are still found.
+SINCE_FORMAT_2 = ("prior.second_backbone", "prior.second_weights", "prior.components", "prior.difficulty")
+
 
 def base_config() -> ConfigDict:
     """The paper's recipe, with no dataset chosen. It is locked: a mistyped key is an error."""

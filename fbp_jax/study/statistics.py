@@ -67,11 +67,14 @@ def estimate(samples: Sequence[Sample]) -> dict[str, Estimate]:
     images = np.unique(np.concatenate([sample.images for sample in samples]))
     places = [np.searchsorted(images, sample.images) for sample in samples]
 
+    each = [sample.figures() for sample in samples]
+    shared = [name for name in each[0] if all(name in figures for figures in each)]
+
     def mean_over_runs(drawn: np.ndarray) -> metrics.Figures:
         times = np.bincount(drawn, minlength=len(images))
         chosen = [np.repeat(np.arange(len(place)), times[place]) for place in places]
         found = [sample.figures(rows) for sample, rows in zip(samples, chosen, strict=True) if len(rows)]
-        return {name: sum(figures[name] for figures in found) / len(found) for name in found[0]}
+        return {name: sum(figures[name] for figures in found) / len(found) for name in shared}
 
     intervals = metrics.bootstrap(mean_over_runs, len(images))
     return {name: Estimate(v, *intervals[name]) for name, v in mean_over_runs(np.arange(len(images))).items()}

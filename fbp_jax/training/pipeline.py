@@ -19,13 +19,14 @@ from fbp_jax.feature_cache import cached_features
 from fbp_jax.features import starting_weights
 from fbp_jax.model import Model, check_parts
 from fbp_jax.parts.base import Job
-from fbp_jax.run import Run
+from fbp_jax.run import FORMAT, Run
 from fbp_jax.storage import write_arrays
 from fbp_jax.training import workdir
 from fbp_jax.training.estimate import warn_if_long
 from fbp_jax.training.fit import fit_model
 from fbp_jax.training.journal import Journal
 from fbp_jax.training.loop import Trainer
+from fbp_jax.version import VERSION
 
 log = logging.getLogger("fbp_jax")
 
@@ -85,7 +86,9 @@ def run_training(config: ConfigDict, folder: Path, shared: Path | None = None) -
 
             def store() -> None:
                 write_arrays(folder / "out_of_fold.npz", out_of_fold | {"rows": splits[FINAL].known})
-                workdir.update(folder, seconds=trainer.seconds, devices=jax.device_count())
+                workdir.update(
+                    folder, format=FORMAT, version=VERSION, seconds=trainer.seconds, devices=jax.device_count()
+                )
                 checkpoints.save(folder / "checkpoint", weights)
 
             devices.on_main(store)

@@ -74,18 +74,19 @@ def train(folder: Path, paths: Sequence[str], column: str, votes: Votes, known: 
 def runs(data: Dataset, folder: Path, rng: np.random.Generator) -> Iterator[tuple[str, fbp_jax.Run]]:
     votes = [rng.permutation(np.repeat([1, 2, 3, 4, 5], counts.astype(int))).tolist() for counts in data.votes]
     paths = data.paths.tolist()
-    for known, name, column, ratings in (
-        (100, "60 votes", "rating", votes),
-        (800, "1 to 20 votes", "rating", [each[: rng.integers(1, 21)] for each in votes]),
-        (800, "Means from 0 to 100, in ten bins", "mean", [[round(25 * (score - 1), 2)] for score in data.scores]),
-        (300, "One yes or no", "label", [[int(each[0] > 3)] for each in votes]),
-    ):
-        yield f"{known} | {name}", train(folder, paths, column, ratings, known)
     casual = [str(folder / f"{place}.jpg") for place in range(_SNAPSHOTS)]
     for source, target in zip(paths, casual, strict=False):
         snapshot(Image.open(source), rng).save(target, quality=95)
-    for name, photos in (("800 snapshots", casual), ("800", paths[:_SNAPSHOTS])):
-        yield f"{name} | 60 votes", train(folder, photos, "rating", votes[:_SNAPSHOTS], 800)
+    means = [[round(25 * (score - 1), 2)] for score in data.scores]
+    for known, name, photos, column, ratings in (
+        (100, "60 votes", paths, "rating", votes),
+        (300, "One yes or no", paths, "label", [[int(each[0] > 3)] for each in votes]),
+        (800, "1 to 20 votes", paths, "rating", [each[: rng.integers(1, 21)] for each in votes]),
+        (800, "Means from 0 to 100, in ten bins", paths, "mean", means),
+        (800, "60 votes, on snapshots", casual, "rating", votes[:_SNAPSHOTS]),
+        (800, "60 votes", paths, "rating", votes),
+    ):
+        yield f"{known} | {name}", train(folder, photos, column, ratings, known)
 
 
 def altered(run: fbp_jax.Run, data: Dataset, rng: np.random.Generator) -> Iterator[str]:

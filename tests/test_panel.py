@@ -20,7 +20,9 @@ SMALL = {"miniature": True, "prior.weights": "none", "data.image_size": 48, "dat
 
 def test_intervals_and_probabilities_are_calibrated(panel_run):
     figures = panel_run.metrics
-    assert 0.85 <= figures["model"]["coverage"] <= 0.95
+    # Both the images that set the interval and those that test it are samples.
+    error = np.sqrt(0.9 * 0.1 * (1 / len(panel_run.splits["final"].known) + 1 / figures["images"]))
+    assert abs(figures["model"]["coverage"] - 0.9) < 3 * error
     assert figures["model"]["ece"] < 0.1
     assert figures["model"]["log_loss"] < figures["prior"]["log_loss"] + 0.02
     assert figures["model"]["interval_score"] < 1.02 * figures["prior"]["interval_score"]

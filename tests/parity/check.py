@@ -26,6 +26,7 @@ PUBLISHED = {
     "resnet18": ("resnet18", "default"),
     "dinov2_small": ("dinov2_small", "default"),
     "dinov2_base": ("dinov2_base", "default"),
+    "siglip_base": ("siglip_base", "default"),
     "siglip2_base": ("siglip2_base", "default"),
 }
 forward = functools.cache(cases.forward)
@@ -69,7 +70,7 @@ def reference(name, path):
         )
         model = transformers_model(transformers.MobileViTForImageClassification, config, path)
         return lambda x: model.mobilevit(x.flip(1)).last_hidden_state
-    if name == "siglip2_base":
+    if name.startswith("siglip"):
         model = transformers_model(transformers.SiglipVisionModel, transformers.SiglipVisionConfig(), path)
 
         def features(x):

@@ -10,7 +10,7 @@ BIN := $(VENV)/bin
 COMMA := ,
 EXTRAS := dev$(if $(filter-out cpu,$(BUILD)),$(COMMA)$(BUILD))
 
-.PHONY: install demo test lint parity benchmark
+.PHONY: install demo test lint docs parity benchmark
 
 install: $(VENV)/installed-$(BUILD)
 
@@ -31,6 +31,9 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: install
+	$(BIN)/python tests/key_table.py
 
 # PyTorch gets an environment of its own, so that it never becomes a dependency by accident.
 .venv-torch/ready: benchmarks/requirements.txt pyproject.toml

@@ -1,5 +1,6 @@
 """Training from Python. JAX is imported only when it starts."""
 
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,10 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from fbp_jax.run import Run
-from fbp_jax.settings.resolve import resolve
+from fbp_jax.settings.resolve import idle_choices, resolve
+from fbp_jax.summary import cautions
+
+log = logging.getLogger("fbp_jax")
 
 
 def train(
@@ -38,4 +42,9 @@ def train(
 
     from fbp_jax.training.pipeline import run_training
 
-    return run_training(resolved, Path(workdir).expanduser().absolute())
+    for sentence in idle_choices(resolved):
+        log.warning("%s", sentence)
+    run = run_training(resolved, Path(workdir).expanduser().absolute())
+    for sentence in cautions(run.metrics):
+        log.warning("%s", sentence)
+    return run

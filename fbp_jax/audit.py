@@ -10,7 +10,7 @@ import numpy as np
 from fbp_jax import raters
 from fbp_jax.doubt import majority_chances
 from fbp_jax.run import Run
-from fbp_jax.settings.base import backbones
+from fbp_jax.settings.config import backbones
 from fbp_jax.sheets import write_csv
 
 COLUMNS = ("file", "label", "suggested", "probability", "doubt", "votes", "mean_rating", "predicted_score")

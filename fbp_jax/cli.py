@@ -19,7 +19,7 @@ _DATA = "a table of ratings, a folder of class folders, or a known dataset's fol
 def _add_recipe(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--config", metavar="FILE_OR_NAME", help=f"a config file, or one of: {', '.join(PRESETS)}")
     parser.add_argument("--method", metavar="NAME", help=f"one of: {', '.join(METHODS)}")
-    parser.epilog = "Set any config key with --config.KEY=VALUE, such as --config.prior.epochs=3."
+    parser.epilog = "Set any config key with --config.KEY=VALUE, such as --config.seed=1."
     _add_reading(parser)
 
 

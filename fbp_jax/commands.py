@@ -16,7 +16,7 @@ from fbp_jax.run import load
 from fbp_jax.settings.resolve import resolve
 from fbp_jax.sheets import write_csv, write_rows
 from fbp_jax.storage import cache_dir
-from fbp_jax.summary import describe
+from fbp_jax.summary import cautions, describe
 
 log = logging.getLogger("fbp_jax")
 
@@ -33,7 +33,8 @@ def evaluate(args: Namespace) -> None:
 
     from fbp_jax import evaluation
 
-    _print_once(describe(evaluation.evaluate(run, args.data, args.read)))
+    found = evaluation.evaluate(run, args.data, args.read)
+    _print_once("\n".join([describe(found), *cautions(found)]))
 
 
 def prepare(args: Namespace) -> None:
@@ -89,7 +90,7 @@ def audit(args: Namespace) -> None:
     from fbp_jax import audit
 
     run = load(args.run)
-    print(audit.write(run, _output_file(args.out, audit.COLUMNS) if args.out else run.folder / "audit.csv"))
+    print(audit.write(run, _output_file(args.out or str(run.folder / "audit.csv"), audit.COLUMNS)))
 
 
 def report(args: Namespace) -> None:
@@ -127,7 +128,7 @@ def _output_file(name: str, columns: Sequence[str]) -> Path:
         with path.open(encoding="utf-8-sig", errors="replace") as file:
             header = file.readline(10_000).strip().replace('"', "").split(",")
         if path.stat().st_size and (header[:2], header[-1]) != ([*columns[:2]], columns[-1]):
-            raise FbpError(f"{name} holds something else than this command's results. Choose another --out.")
+            raise FbpError(f"{name} holds more than this command's results. Choose another --out, or rename it.")
     path.parent.mkdir(parents=True, exist_ok=True)
     return path
 

@@ -1,6 +1,7 @@
 """Scoring a run on rated images."""
 
 import dataclasses
+import json
 import logging
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,18 +13,18 @@ from ml_collections import ConfigDict
 from fbp_jax import devices, metrics, predictions, readout
 from fbp_jax.data.dataset import Dataset
 from fbp_jax.data.feed import Feed
-from fbp_jax.data.framing import Framing
-from fbp_jax.data.prepare import prepare, read
-from fbp_jax.data.splits import FINAL
+from fbp_jax.data.prepare import Prepared, prepare, read
+from fbp_jax.data.splits import FINAL, count_linked, leaked_rows, units
 from fbp_jax.errors import FbpError
 from fbp_jax.feature_cache import cached_features
 from fbp_jax.model import Model
 from fbp_jax.readout import Arrays
+from fbp_jax.results_files import publish_text
 from fbp_jax.run import Run
 from fbp_jax.sheets import write_csv
-from fbp_jax.storage import digest, write_arrays, write_json
+from fbp_jax.storage import digest, write_arrays
+from fbp_jax.training import workdir
 from fbp_jax.training.fit import raw_outputs
-from fbp_jax.training.workdir import require_same_data
 
 log = logging.getLogger("fbp_jax")
 
@@ -39,35 +40,58 @@ def evaluate(run: Run, data: str | None = None, read_options: Mapping[str, Any] 
         raise FbpError(f"The run's data is no longer at {config.data.path}. Say where it is with --data PATH.")
     config.data.read.update(read_options or {})
     dataset = read(config) if data is None else _read_on_scale(config, run)
-    prepared = prepare(dataset, config, Framing(**run.record["framing"]))
+    prepared = prepare(dataset, config, run.framing)
     model, feed = Model(config, run.scale), Feed(prepared, resident_mb=0)
     if data is None:
-        require_same_data(run, prepared, "To score it all the same, give it with --data.")
-        return evaluate_held_out(run, model, feed)
+        workdir.require_same_data(run, prepared, "To score it all the same, give it with --data.")
+        return evaluate_own_data(run, model, feed)
     folder = run.folder / "evaluations" / f"{Path(config.data.path).stem}-{digest(prepared.fingerprint)[:6]}"
     log.info("The figures and predictions go to %s", folder)
     if prepared.fingerprint == run.record["data"]:
         log.info("This is the run's own data, so its held-out images are scored.")
-        return evaluate_held_out(run, model, feed, folder)
+        return _score_held_out(run, model, feed, folder)
 
-    seen = {kind: hashes[run.splits[FINAL].known] for kind, hashes in run.arrays("hashes").items()}
-    known = np.isin(prepared.file_hashes, seen["files"]) | np.isin(prepared.pixel_hashes, seen["pixels"])
-    if prepared.dataset.subjects is not None and run.dataset.subjects is not None:
-        known |= np.isin(prepared.dataset.subjects, np.setdiff1d(run.dataset.subjects[run.splits[FINAL].known], [""]))
+    if config.data.frame_faces == "auto" and run.framing.faces:  # Other photos are framed as `fbp predict` does.
+        prepared = prepare(dataset, config, dataclasses.replace(run.framing, cropped=True))
+    unit = units(len(prepared.dataset), prepared.copy_pairs, subjects=prepared.dataset.subjects)
+    known = np.isin(unit, unit[_known_to(run, prepared)])
     if known.all():
-        raise FbpError("The run trained on every one of these images, or on their subjects, so they cannot test it.")
+        raise FbpError("The run trained on all these images, their copies or their subjects, so they cannot test it.")
     if known.any():
-        log.warning("Left out %d images, since the run trained on them or on their subjects.", known.sum())
-    return _score(run, model, feed, {FINAL: np.flatnonzero(~known)}, folder, config.data.path)
+        log.warning("Left out %d images, since the run trained on them, their copies or their subjects.", known.sum())
+    tests = {FINAL: np.flatnonzero(~known)}
+    return _score(run, model, Feed(prepared, resident_mb=0), tests, unit, folder, config.data.path)
 
 
-def evaluate_held_out(run: Run, model: Model, feed: Feed, folder: Path | None = None) -> dict[str, Any]:
+def _known_to(run: Run, prepared: Prepared) -> np.ndarray:
+    """[N] whether the run trained on each image, on a near copy of it, or on its subject."""
+    rows = run.splits[FINAL].known
+    seen = {kind: hashes[rows] for kind, hashes in run.arrays("hashes").items()}
+    known = np.isin(prepared.file_hashes, seen["files"]) | np.isin(prepared.pixel_hashes, seen["pixels"])
+    if "perceptual" in seen:
+        known[prepared.copies_among(seen["perceptual"])] = True
+    else:
+        log.warning("This run is too old to know near copies of its images. `fbp eval RUN`, once, teaches it them.")
+    if prepared.dataset.subjects is not None and run.dataset.subjects is not None:
+        known |= np.isin(prepared.dataset.subjects, np.setdiff1d(run.dataset.subjects[rows], [""]))
+    return known
+
+
+def evaluate_own_data(run: Run, model: Model, feed: Feed) -> dict[str, Any]:
+    """Write the run's figures, and the data that they are of."""
+    devices.on_main(lambda: workdir.store_data(run.folder, feed.prepared))
+    return _score_held_out(Run(run.folder), model, feed, run.folder)
+
+
+def _score_held_out(run: Run, model: Model, feed: Feed, folder: Path) -> dict[str, Any]:
     tests = {name: split.test for name, split in run.splits.items() if len(split.test)}
     kind = "cross_validation" if len(tests) > 1 else "test" if tests else "nothing"
-    return _score(run, model, feed, tests, folder or run.folder, kind)
+    return _score(run, model, feed, tests, run.units, folder, kind)
 
 
-def _score(run: Run, model: Model, feed: Feed, tests: dict[str, np.ndarray], folder: Path, kind: str) -> dict[str, Any]:
+def _score(
+    run: Run, model: Model, feed: Feed, tests: dict[str, np.ndarray], unit: np.ndarray, folder: Path, kind: str
+) -> dict[str, Any]:
     """Let each named model predict its rows, and write the figures and the predictions into `folder`."""
     dataset, constants = feed.prepared.dataset, run.weights[FINAL]["readout"]
     summary = {"method": run.config.method, "evaluated_on": kind}
@@ -77,14 +101,17 @@ def _score(run: Run, model: Model, feed: Feed, tests: dict[str, np.ndarray], fol
         parts = [_predict(run, name, model, feed, rows, columns) for name, rows in tests.items()]
         order = np.argsort(np.concatenate(list(tests.values())))
         outputs = {key: np.concatenate([part[key] for part in parts])[order] for key in parts[0]}
+        outputs["unit"] = unit[outputs["rows"]]
         summary |= metrics.summarise(dataset.take(outputs["rows"]), outputs)
     summary |= {
+        "copies": count_linked(units(len(dataset), feed.prepared.copy_pairs)),
+        "leaked": len(np.intersect1d(leaked_rows(unit, run.splits[FINAL]), outputs["rows"])) if kind == "test" else 0,
         "reliability": metrics.reliability(dataset),
         "matrix_at_inference": bool(constants["use_matrix"]),
         "diffusion_weight": float(constants["blend"]),
         "interval_from_samples": "interval" in constants and bool(constants.get("use_spread", True)),
         "transition": constants["transition"].tolist(),
-        "transition_mean_diagonal": float(constants["transition"].diagonal().mean()),
+        "transition_mean_diagonal": float(constants["transition"].diagonal()[constants.get("counted", ...)].mean()),
         "seconds": run.record["seconds"],
         "devices": run.record["devices"],
     }
@@ -98,7 +125,7 @@ def _score(run: Run, model: Model, feed: Feed, tests: dict[str, np.ndarray], fol
         )
         write_csv(folder / "predictions.csv", [*predictions.columns(run.scale), "label"], table)
         write_arrays(folder / "outputs.npz", outputs)
-        write_json(folder / "metrics.json", summary)
+        publish_text(folder / "metrics.json", json.dumps(summary, indent=2, allow_nan=False) + "\n")
 
     devices.on_main(write)
     return summary

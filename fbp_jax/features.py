@@ -14,7 +14,7 @@ from fbp_jax.data.augment import to_unit_range
 from fbp_jax.models.backbones import BACKBONES
 from fbp_jax.models.dinov2 import DINOv2
 from fbp_jax.models.siglip import SigLIP
-from fbp_jax.settings.base import backbones
+from fbp_jax.settings.config import backbones
 from fbp_jax.training.loop import INIT_GENERATOR
 
 VERSION = 1  # Part of the cache's key: raise it when the same weights would give other features.

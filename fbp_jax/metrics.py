@@ -1,14 +1,14 @@
 """Figures of merit. Shares run from 0 to 1, and every image counts once."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from fbp_jax.data.dataset import Dataset
 from fbp_jax.readout import interval_scores, log_losses
+from fbp_jax.resampling import bootstrap
 
-_RESAMPLES = 1000
 _CALIBRATION_BINS = 10
 
 Figures = dict[str, float]
@@ -58,7 +58,7 @@ def probability_figures(probs: np.ndarray, labels: np.ndarray, predicted: np.nda
 
 
 def figures(data: Dataset, outputs: Mapping[str, np.ndarray], which: str, rows: Any = slice(None)) -> Figures:
-    """For "model" or "prior", all figures; for "before" or "after" the matrix, those of the classes."""
+    """For "model" or "prior", all figures; for "samples", or "before" or "after" the matrix, those of the classes."""
     labels, truth = data.labels[rows], data.scores[rows]
     probs = outputs[{"model": "probs", "prior": "prior_probs"}.get(which, which)][rows]
     predicted = probs.argmax(1)
@@ -74,18 +74,6 @@ def figures(data: Dataset, outputs: Mapping[str, np.ndarray], which: str, rows: 
             "interval_score": interval_scores(low, high, truth).mean(),
         }
     return {name: float(value) for name, value in found.items()}
-
-
-def bootstrap(measure: Callable[[np.ndarray], Figures], count: int) -> dict[str, list[float]]:
-    """The 95% interval of each figure, over resamplings of `count` images."""
-    rng = np.random.default_rng(0)
-    resamples = _RESAMPLES if count <= 10_000 else _RESAMPLES // 5
-    draws = [measure(rng.integers(count, size=count)) for _ in range(resamples)]
-    found = {name: np.array([draw[name] for draw in draws]) for name in draws[0]}
-    for name in found:
-        if name.split("_")[-1] == "ece":  # Resampling adds noise, which can only raise a calibration error.
-            found[name] = np.maximum(found[name] - found[name].mean() + measure(np.arange(count))[name], 0)
-    return {name: np.quantile(values, [0.025, 0.975]).tolist() for name, values in found.items()}
 
 
 def sample_figures(labels: np.ndarray, outputs: Mapping[str, np.ndarray]) -> dict[str, float | None]:
@@ -108,20 +96,24 @@ def sample_figures(labels: np.ndarray, outputs: Mapping[str, np.ndarray]) -> dic
 
 def summarise(data: Dataset, outputs: Mapping[str, np.ndarray]) -> dict[str, Any]:
     """Everything that `metrics.json` says about predictions for the images of `data`."""
-    majority_right = outputs["majority"] == data.labels
+    majority_right, unit = outputs["majority"] == data.labels, outputs["unit"]
+    gains = 1.0 * (outputs["prior_probs"].argmax(1) == data.labels) - majority_right
     summary: dict[str, Any] = {
         "images": len(data),
+        "units": len(np.unique(unit)),
         "majority_accuracy": float(majority_right.mean()),
         "prior": figures(data, outputs, "prior"),
         "before_matrix": figures(data, outputs, "before"),
         "after_matrix": figures(data, outputs, "after"),
         "model": figures(data, outputs, "model"),
         "intervals": {
-            "model": bootstrap(lambda rows: figures(data, outputs, "model", rows), len(data)),
-            "prior": bootstrap(lambda rows: figures(data, outputs, "prior", rows), len(data)),
-            **bootstrap(lambda rows: {"majority_accuracy": majority_right[rows].mean()}, len(data)),
+            "model": bootstrap(lambda rows: figures(data, outputs, "model", rows), unit),
+            "prior": bootstrap(lambda rows: figures(data, outputs, "prior", rows), unit),
+            **bootstrap(lambda r: {"majority_accuracy": majority_right[r].mean(), "prior_gain": gains[r].mean()}, unit),
         },
     }
+    if "samples" in outputs:
+        summary["diffusion"] = figures(data, outputs, "samples")
     if "diverged" in outputs:
         summary["diverged_share"] = float(outputs["diverged"].mean())
     if "p_value" in outputs:

@@ -6,9 +6,11 @@ _COMPONENTS = 32
 _MARGIN = 1.5  # times the distance that 99% of held-out training images stay within
 
 
-def fit(embeddings: np.ndarray) -> dict[str, np.ndarray]:
+def fit(embeddings: np.ndarray, unit: np.ndarray) -> dict[str, np.ndarray]:
     """A Gaussian with a few principal axes, fitted to half of [N, F], and a limit set on the other half."""
-    fitted, held = embeddings[::2].astype(np.float64), embeddings[1::2]
+    member = np.unique(unit, return_inverse=True)[1]
+    odd = (member if member.any() else np.arange(len(unit))) % 2 == 1  # Copies and subjects stay in one half.
+    fitted, held = embeddings[~odd].astype(np.float64), embeddings[odd]
     centre = fitted.mean(0)
     _, singular, axes = np.linalg.svd(fitted - centre, full_matrices=False)
     count = min(_COMPONENTS, len(singular) // 4)

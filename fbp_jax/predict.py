@@ -12,7 +12,8 @@ import numpy as np
 from PIL import Image
 
 from fbp_jax import devices, novelty, readout
-from fbp_jax.data.framing import Framed, Framing, frame
+from fbp_jax.data import quality
+from fbp_jax.data.framing import Framed, frame
 from fbp_jax.data.photos import find_photos, open_photo
 from fbp_jax.data.prepare import workers
 from fbp_jax.data.splits import FINAL
@@ -22,7 +23,7 @@ from fbp_jax.model import Model
 from fbp_jax.predictions import Prediction, from_outputs
 from fbp_jax.progress import Progress
 from fbp_jax.run import Run
-from fbp_jax.settings.base import backbones
+from fbp_jax.settings.config import backbones
 
 Photo = str | Path | np.ndarray | Image.Image
 
@@ -31,7 +32,7 @@ class Predictor:
     def __init__(self, run: Run) -> None:
         devices.start(join=False)
         self._run, self._stored = run, run.weights[FINAL]
-        self._framing = Framing(**run.record["framing"])
+        self._framing = run.framing
         self._model = Model(run.config, run.scale)
         self._weights = devices.place({name: self._stored[name] for name in Model.WEIGHTS})
         self._backbones = devices.place({key: run.weights[key] for key in backbones(run.config) if key in run.weights})
@@ -72,7 +73,8 @@ class Predictor:
             if isinstance(photo, FbpError):
                 yield Prediction(made.file, error=str(photo))
             else:
-                doubts = [photo.warning, "unlike the training images" if odd else ""]
+                flaws = quality.warnings(photo.pixels, self._run.record.get("quality", {}))
+                doubts = [photo.warning, *flaws, "unlike the training images" if odd else ""]
                 yield dataclasses.replace(made, warning="; ".join(filter(None, doubts)))
 
 

@@ -8,12 +8,14 @@ from collections.abc import Mapping
 import numpy as np
 
 from fbp_jax.data.dataset import Dataset
+from fbp_jax.resampling import effective_count, standard_error
 
 Arrays = dict[str, np.ndarray]
 
 COVERAGE = 0.9
 _POWERS = np.geomspace(0.25, 64, 97)
 _FEWEST_TO_JUDGE = 50  # validation images
+_FEWEST_UNITS = 20
 _BLENDS = np.linspace(0, 0.9, 10)  # Some of the prior always stays: a few samples can miss a rare class.
 
 
@@ -34,7 +36,7 @@ def sharpen(probs: np.ndarray, power: float | np.ndarray) -> np.ndarray:
 
 def read(raw: Mapping[str, np.ndarray], constants: Mapping[str, np.ndarray], values: tuple[float, ...]) -> Arrays:
     """`raw` with `probs`, `score`, the probabilities `after` the matrix, and `low` and `high` if it has a spread."""
-    out = dict(raw)
+    out = dict(raw) | {"samples": raw["before"]}
     out["before"] = constants["blend"] * raw["before"] + (1 - constants["blend"]) * raw["prior_probs"]
     out["after"] = out["before"] @ constants["transition"]
     out["probs"] = sharpen(out["after" if constants["use_matrix"] else "before"], constants["power"])
@@ -53,6 +55,7 @@ def read(raw: Mapping[str, np.ndarray], constants: Mapping[str, np.ndarray], val
 def calibrate(
     raw: Arrays,
     data: Dataset,
+    unit: np.ndarray,
     is_val: np.ndarray,
     transition: np.ndarray,
     at_inference: str,
@@ -71,10 +74,10 @@ def calibrate(
         return read(raw, constants | {k: np.array(v) for k, v in trial.items()}, data.scale.values)["probs"][is_val]
 
     if "spread" in raw:
-        constants |= _intervals(data.scores - raw["prior_score"], raw["spread"], is_val)
+        constants |= _intervals(data.scores - raw["prior_score"], raw["spread"], unit, is_val)
         constants["score_range"] = data.score_range
         of_prior = log_losses(on_val(blend=0), labels)
-        risks = [_upper_bound(log_losses(on_val(blend=blend), labels) - of_prior) for blend in _BLENDS]
+        risks = [_upper_bound(log_losses(on_val(blend=blend), labels) - of_prior, unit[is_val]) for blend in _BLENDS]
         constants["blend"] = np.array(_BLENDS[np.argmin(risks)])
     if at_inference == "if_better":
         without, with_matrix = ((on_val(use_matrix=use).argmax(1) == labels).sum() for use in (False, True))
@@ -89,26 +92,29 @@ def calibrate(
     return constants
 
 
-def _upper_bound(gaps: np.ndarray) -> float:
+def _upper_bound(gaps: np.ndarray, unit: np.ndarray) -> float:
     """Their mean plus two standard errors: if that is under 0, it is not by chance."""
-    return gaps.mean() + 2 * gaps.std() / len(gaps) ** 0.5 if len(gaps) >= _FEWEST_TO_JUDGE else np.inf
+    enough = len(gaps) >= _FEWEST_TO_JUDGE and len(np.unique(unit)) >= _FEWEST_UNITS
+    return gaps.mean() + 2 * standard_error(gaps, unit) if enough else np.inf
 
 
-def _intervals(errors: np.ndarray, spread: np.ndarray, is_val: np.ndarray) -> Arrays:
+def _intervals(errors: np.ndarray, spread: np.ndarray, unit: np.ndarray, is_val: np.ndarray) -> Arrays:
     """The prior's interval has one width. The model's follows the samples' spread, if that scores clearly better.
 
     The prior's `errors` are held out for every known image, so all of them count. The denoiser has seen most of
     them, though, so the validation images alone can overrule it.
     """
-    plain, scaled = conformal_ends(errors), conformal_ends(errors / spread)
+    plain, scaled = conformal_ends(errors, unit), conformal_ends(errors / spread, unit)
     gains = interval_scores(plain[0], plain[1], errors)
     gains -= interval_scores(scaled[0] * spread, scaled[1] * spread, errors)
-    use = _upper_bound(-gains) < 0 <= _upper_bound(gains[is_val])
+    use = _upper_bound(-gains, unit) < 0 <= _upper_bound(gains[is_val], unit[is_val])
     return {"prior_interval": plain, "interval": scaled if use else plain, "use_spread": np.array(use)}
 
 
-def conformal_ends(errors: np.ndarray) -> np.ndarray:
+def conformal_ends(errors: np.ndarray, unit: np.ndarray) -> np.ndarray:
     """[2] bounds that a new error falls between with chance `COVERAGE`. They always take in 0."""
-    tail = (1 - COVERAGE) / 2
-    low, high = np.quantile(errors, [tail, 1 - tail], method="weibull")
+    # A new error is as likely to fall in any of the n + 1 gaps between n independent ones.
+    count = effective_count(errors, unit)
+    tail = max((1 - COVERAGE) / 2 * (count + 1) - 0.5, 0) / count
+    low, high = np.quantile(errors, [tail, 1 - tail], method="hazen")
     return np.array([min(low, 0), max(high, 0)])

@@ -14,7 +14,7 @@ class Fit(NamedTuple):
 
     weights: np.ndarray  # [D, T]
     offset: np.ndarray  # [T]
-    held_out: np.ndarray  # [N, T] for each row, the prediction of a fit without the row's unit
+    held_out: np.ndarray  # [N, T] for each row, the prediction of a fit without the row's unit; see `Ridge.fit`
 
 
 class Ridge:
@@ -39,8 +39,19 @@ class Ridge:
     def _design(self, rows: np.ndarray) -> np.ndarray:
         return (self._inputs(rows) - self.centre) * self._root[rows]
 
+    def _pull_on_mean(self, centred: np.ndarray) -> np.ndarray:
+        """[N, T] the mean of all targets, less their mean without each row's unit."""
+        member = np.unique(self._unit, return_inverse=True)[1]
+        sums = np.stack([np.bincount(member, self._weight * column) for column in centred.T], axis=1)
+        others = len(member) - np.bincount(member, self._weight)
+        return (sums / np.maximum(others, 1e-3)[:, None])[member]
+
     def fit(self, targets: np.ndarray, penalties: np.ndarray = _PENALTIES) -> Fit:
-        """Fit `targets` [N, T], choosing each one's penalty by its held-out error."""
+        """Fit `targets` [N, T], choosing each one's penalty by its held-out error.
+
+        Leaving a unit out moves the targets' mean away from that unit, and a model fitted to such predictions
+        would learn to read the unit's targets from that. So the held-out ones are all put back on the common mean.
+        """
         count, unit, root, basis = len(targets), self._unit, self._root, self._basis
         offset = self._weight @ targets / count
         outcome = ((targets - offset) * root).astype(np.float32)
@@ -61,7 +72,7 @@ class Ridge:
                         errors[p, block[members]] = _without(factor, residuals[p, members])
 
         best, each = (errors**2).sum(1).argmin(0), np.arange(targets.shape[1])
-        held_out = targets - errors[best, :, each].T / root
+        held_out = targets - errors[best, :, each].T / root + self._pull_on_mean(targets - offset)
         return Fit(basis @ coefficients[best, :, each].T, offset.astype(np.float32), held_out.astype(np.float32))
 
 

@@ -1,24 +1,32 @@
 """A run's folder, read. Nothing in it is code, and nothing in it points to where it lies."""
 
 import functools
+import io
 import json
-from collections.abc import Iterable
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from ml_collections import ConfigDict
 
 from fbp_jax.data.dataset import Dataset, Scale
-from fbp_jax.data.splits import Split
+from fbp_jax.data.splits import Split, units
 from fbp_jax.errors import FbpError
 from fbp_jax.predictions import Prediction
 from fbp_jax.settings.resolve import from_stored
 
 if TYPE_CHECKING:
+    from fbp_jax.data.framing import Framing
     from fbp_jax.predict import Photo, Predictor
 
-FORMAT = 2
+FORMAT = 3
+
+_REMADE = ("dataset.npz", "thinned.npz", "hashes.npz", "outputs.npz", "metrics.json")  # without training
+
+T = TypeVar("T")
 
 
 class Run:
@@ -57,17 +65,17 @@ class Run:
     @property
     def metrics(self) -> dict[str, Any]:
         """The contents of `metrics.json`."""
-        return json.loads((self.folder / "metrics.json").read_bytes())
+        return self._read("metrics.json", lambda path: json.loads(path.read_bytes()))
 
     @functools.cached_property
     def dataset(self) -> Dataset:
         """All the ratings that the run was given. Their images need not be there."""
-        return Dataset.load(self.folder / "dataset.npz")
+        return self._read("dataset.npz", Dataset.load)
 
     @functools.cached_property
     def training_dataset(self) -> Dataset:
         """The same rows with the votes that training saw: fewer, if `data.votes_per_image` was set."""
-        return Dataset.load(self.folder / "thinned.npz") if self.config.data.votes_per_image else self.dataset
+        return self._read("thinned.npz", Dataset.load) if self.config.data.votes_per_image else self.dataset
 
     @functools.cached_property
     def splits(self) -> dict[str, Split]:
@@ -77,20 +85,42 @@ class Run:
         return {name: Split(*(arrays[f"{name}.{part}"] for part in ("train", "val", "test"))) for name in names}
 
     @functools.cached_property
+    def units(self) -> np.ndarray:
+        """[N] one number for the images that are held out together. Formats 1 and 2 knew subjects alone."""
+        if self.record["format"] < 3:
+            return units(len(self.dataset), subjects=self.dataset.subjects)
+        return self.arrays("units")["unit"]
+
+    @property
+    def framing(self) -> "Framing":
+        from fbp_jax.data.framing import Framing
+
+        return Framing(**{"cropped": self.config.data.frame_faces, "pads": True} | self.record["framing"])
+
+    @functools.cached_property
     def weights(self) -> dict[str, Any]:
         """Each model's arrays under its name, and the frozen `backbone` and `second_backbone` if it has them."""
         from fbp_jax import checkpoints
 
-        return checkpoints.restore(self.folder / "checkpoint")
+        try:
+            return checkpoints.restore(self.folder / "checkpoint")
+        except FbpError as error:
+            raise FbpError(f"{error}\nRestore it from a copy, or delete it and run `fbp train` again.") from error
 
     def arrays(self, name: str) -> dict[str, np.ndarray]:
-        """`outputs` (for the held-out `rows`), `out_of_fold` (for the known `rows`), `split` or `hashes`."""
-        with np.load(self.folder / f"{name}.npz") as stored:
-            return dict(stored)
+        """`outputs` (for the held-out `rows`), `out_of_fold` (for the known `rows`), `split`, `units` or `hashes`."""
+        return self._read(f"{name}.npz", lambda path: dict(np.load(io.BytesIO(path.read_bytes()))))
 
     def curves(self) -> list[dict[str, Any]]:
         """The records of `metrics.jsonl`."""
-        return [json.loads(line) for line in (self.folder / "metrics.jsonl").read_bytes().splitlines()]
+        return self._read("metrics.jsonl", lambda path: [*map(json.loads, path.read_bytes().splitlines())])
+
+    def _read(self, name: str, reader: Callable[[Path], T]) -> T:
+        try:
+            return reader(self.folder / name)
+        except (OSError, EOFError, ValueError, KeyError, zipfile.BadZipFile, zlib.error) as error:
+            cure = "run the `fbp train` command again" if name in _REMADE else "train again in another folder"
+            raise FbpError(f"{self.folder / name} is missing or damaged. Restore it from a copy, or {cure}.") from error
 
 
 def load(folder: str | Path) -> Run:

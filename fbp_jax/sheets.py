@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
-from fbp_jax.storage import replacing
+from fbp_jax.results_files import publishing
 
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 
@@ -33,7 +33,7 @@ def write_rows(stream: TextIO, columns: Sequence[str], rows: Iterable[Mapping[st
 
 def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
     with (
-        replacing(path) as scratch,
+        publishing(path) as scratch,
         scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
     ):
         write_rows(file, columns, rows)

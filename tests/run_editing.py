@@ -38,6 +38,7 @@ def rewrite_run(run, data, score, held_out):
     test, known = rows[:held_out], rows[held_out:]
     outputs = {name: probs[test] for name in ("probs", "prior_probs", "before", "after")}
     outputs |= {"score": score[test], "prior_score": score[test], "rows": test, "majority": 0 * test}
+    outputs["unit"] = test
     found = {
         "evaluated_on": "test" if held_out else "nothing",
         "reliability": None,
@@ -49,6 +50,7 @@ def rewrite_run(run, data, score, held_out):
     write_json(run.folder / "metrics.json", found | (metrics.summarise(data.take(test), outputs) if held_out else {}))
     write_arrays(run.folder / "outputs.npz", outputs if held_out else {"rows": test})
     write_arrays(run.folder / "out_of_fold.npz", {"rows": known, "probs": probs[known], "score": score[known]})
+    write_arrays(run.folder / "units.npz", {"unit": rows})
     write_arrays(run.folder / "split.npz", {"final.train": known, "final.val": rows[:0], "final.test": test})
     edit_json(run.folder / "run.json", lambda r: r.update(classes=data.scale.names, values=data.scale.values))
     return fbp_jax.load(run.folder)

@@ -7,7 +7,7 @@ from PIL import Image, ImageEnhance
 from scipy import ndimage
 
 from fbp_jax.data.augment import augment, enlarge, jitter, rotate
-from fbp_jax.settings.base import base_config
+from fbp_jax.settings.presets import preset
 
 IMAGE = np.random.default_rng(0).integers(256, size=(20, 24, 3), dtype=np.uint8)
 
@@ -31,7 +31,7 @@ def test_the_four_views():
 
 
 def test_about_half_the_images_are_mirrored():
-    settings = base_config().augment
+    settings = preset("scut5500").augment
     settings.degrees = settings.jitter = 0
     images = (255 * augment(np.stack([IMAGE] * 200), jax.random.key(0), settings)).round()
     same, mirrored = ((images == image).all((1, 2, 3)) for image in (IMAGE, np.fliplr(IMAGE)))

@@ -49,7 +49,7 @@ def assert_framed_as(framed, framing):
 @pytest.fixture(scope="module")
 def framing(tmp_path_factory):
     paths = saved(tmp_path_factory.mktemp("train"), [portrait(seed) for seed in range(16)])
-    return learn_framing(["absent.png", *paths])
+    return learn_framing(["absent.png", *paths], "auto")
 
 
 def test_framing_is_learnt_and_survives_json(framing):
@@ -83,7 +83,7 @@ def test_a_face_in_a_wider_scene_is_cropped_to_the_training_framing(framing, siz
 
 def test_the_crop_has_the_training_images_shape(tmp_path):
     tall = [scene((128, 176), (portrait(seed), (0, 24))) for seed in range(8)]
-    framing = learn_framing(saved(tmp_path, tall))
+    framing = learn_framing(saved(tmp_path, tall), "auto")
     assert framing.aspect == pytest.approx(128 / 176, abs=1e-3)
     framed = frame(scene((500, 300), (portrait(1), (200, 90))), 64, framing)
     assert distance(framed, frame(tall[1], 64, None)) < distance(framed, frame(portrait(1), 64, None)) / 2
@@ -133,12 +133,12 @@ def test_no_face_is_a_warning_at_any_shape(framing, size):
 
 def test_wide_training_scenes_give_a_standard_portrait(tmp_path):
     scenes = [scene((480, 360), (portrait(seed), (40 * seed, 100))) for seed in range(6)]
-    assert learn_framing(saved(tmp_path, scenes)) == Framing()
+    assert learn_framing(saved(tmp_path, scenes), "auto") == Framing()
     assert_framed_as(frame(scenes[3], 128, Framing()), Framing())
 
 
 def test_pictures_of_other_things_are_never_cropped_or_warned_of(tmp_path):
-    framing = learn_framing(saved(tmp_path, [clouds(seed) for seed in range(8)]))
+    framing = learn_framing(saved(tmp_path, [clouds(seed) for seed in range(8)]), "auto")
     for picture in (clouds(9), scene((480, 360), (portrait(1), (40, 100)))):
         framed = frame(picture, 32, framing)
         assert framed.warning == "" and distance(framed, frame(picture, 32, None)) == 0

@@ -6,7 +6,7 @@ from scipy import stats
 from sklearn import metrics as reference
 from support import labelled
 
-from fbp_jax import metrics, readout
+from fbp_jax import metrics, readout, resampling
 from fbp_jax.parts.label_targets import sample_statistics
 
 
@@ -36,8 +36,24 @@ def test_score_figures_match_scipy():
 
 def test_the_bootstrap_gives_the_binomial_interval():
     right = np.arange(1100) < 858
-    low, high = metrics.bootstrap(lambda rows: {"accuracy": right[rows].mean()}, 1100)["accuracy"]
+    low, high = resampling.bootstrap(lambda rows: {"accuracy": right[rows].mean()}, np.arange(1100))["accuracy"]
     assert_allclose([low, high], [0.78 - 0.0245, 0.78 + 0.0245], atol=0.003)
+
+
+def test_the_bootstrap_holds_the_truth_when_photos_come_in_subjects(monkeypatch):
+    monkeypatch.setattr(resampling, "_RESAMPLES", 200)
+    rng, unit, held = np.random.default_rng(0), np.repeat(range(20), 10), []
+    for values in rng.normal(size=(200, 20))[:, unit] + 0.3 * rng.normal(size=(200, 200)):
+        low, high = resampling.bootstrap(lambda rows, values=values: {"mean": values[rows].mean()}, unit)["mean"]
+        held.append(low < 0 < high)
+    assert np.mean(held) > 0.87  # Resampling single photos gives 0.5.
+    assert resampling.bootstrap(lambda rows: {"mean": 0}, np.zeros(9)) == {}
+
+
+def test_conformal_ends_allow_for_errors_that_come_in_subjects():
+    rng, unit = np.random.default_rng(0), np.repeat(range(16), 15)
+    errors = 0.95 * rng.normal(size=(400, 16))[:, unit] + 0.312 * rng.normal(size=(400, 240))
+    assert np.mean([np.diff(stats.norm.cdf(readout.conformal_ends(each, unit))) for each in errors]) > 0.885
 
 
 def test_calibration_error_weights_its_bins_by_size():
@@ -78,7 +94,9 @@ def test_pavpu_counts_right_and_certain_with_wrong_and_uncertain():
 @pytest.mark.parametrize("count", [40, 400])
 def test_conformal_ends_cover_nine_in_ten(count):
     rng = np.random.default_rng(count)
-    covered = [np.diff(stats.t(3).cdf(readout.conformal_ends(rng.standard_t(3, count)))) for _ in range(300)]
+    covered = [
+        np.diff(stats.t(3).cdf(readout.conformal_ends(rng.standard_t(3, count), np.arange(count)))) for _ in range(300)
+    ]
     assert np.mean(covered) == pytest.approx(0.9, abs=0.012)
 
 
@@ -87,5 +105,7 @@ def test_the_matrix_is_used_only_if_it_helps_on_validation_images(label, used):
     probs, is_val = np.tile([0.6, 0.4], (6, 1)), np.arange(6) < 2
     data = labelled(np.where(is_val, label, 1 - label), classes=2)
     matrix = np.array([[0.5, 0.5], [0, 1]])
-    constants = readout.calibrate({"before": probs, "prior_probs": probs}, data, is_val, matrix, "if_better", 0.7)
+    constants = readout.calibrate(
+        {"before": probs, "prior_probs": probs}, data, np.arange(6), is_val, matrix, "if_better", 0.7
+    )
     assert constants["use_matrix"] == used

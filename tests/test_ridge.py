@@ -2,6 +2,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
 from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.neighbors import NearestNeighbors
@@ -9,6 +10,7 @@ from sklearn.preprocessing import scale
 
 from fbp_jax import expansion, heads, ridge
 from fbp_jax.parts.label_targets import nearest_others
+from fbp_jax.readout import conformal_ends
 
 
 @pytest.mark.parametrize(("count", "width", "units"), [(40, 6, 40), (40, 6, 3), (25, 60, 25), (25, 60, 8)])
@@ -28,7 +30,8 @@ def test_held_out_predictions_equal_refitting_without_the_unit(count, width, uni
     for number in range(units):
         out = unit == number
         refitted = Ridge(penalty).fit(x[~out], targets[~out], weight[~out])
-        assert_allclose(found.held_out[out], refitted.predict(x[out]), atol=2e-3)
+        pull = np.average(targets, 0, weight) - np.average(targets[~out], 0, weight[~out])
+        assert_allclose(found.held_out[out], refitted.predict(x[out]) + pull, atol=2e-3)
 
 
 def test_noise_cannot_be_predicted():
@@ -36,6 +39,18 @@ def test_noise_cannot_be_predicted():
     features, targets = rng.normal(size=(200, 500)), rng.normal(size=(200, 1))
     held_out = ridge.Ridge(features.__getitem__, np.ones(200), np.arange(200)).fit(targets).held_out
     assert np.mean((held_out - targets) ** 2) > 0.97 * targets.var()
+
+
+def test_the_ridge_and_its_head_find_nothing_in_random_ratings_of_a_few_subjects():
+    rng, unit, correlations, covered = np.random.default_rng(0), np.repeat(range(16), 15), [], []
+    for _ in range(12):
+        features = (rng.normal(size=(16, 300))[unit] + 0.3 * rng.normal(size=(240, 300))).astype(np.float32)
+        scores, ones = rng.normal(size=(16, 1))[unit], np.ones(240)
+        held_out = ridge.Ridge(features.__getitem__, ones, unit).fit(scores).held_out
+        predicted = heads.cross_fit(heads.LINEAR, np.c_[ones, 4 * held_out, held_out**2], scores, ones, unit)[1]
+        correlations.append(np.corrcoef(predicted[:, 0], scores[:, 0])[0, 1])
+        covered.append(np.diff(stats.norm.cdf(conformal_ends((scores - predicted)[:, 0], unit))))
+    assert np.mean(correlations) < 0.3 and np.mean(covered) > 0.75
 
 
 def test_the_products_are_a_polynomial_kernel_on_the_leading_components():

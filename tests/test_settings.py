@@ -1,14 +1,14 @@
-import re
 from pathlib import Path
 
 import pytest
+from key_table import key_table
 
 from fbp_jax import FbpError
 from fbp_jax.model import check_parts
-from fbp_jax.settings.base import base_config, flatten
-from fbp_jax.settings.methods import METHODS
-from fbp_jax.settings.presets import PRESETS
-from fbp_jax.settings.resolve import resolve
+from fbp_jax.settings.config import flatten
+from fbp_jax.settings.methods import METHODS, use_method
+from fbp_jax.settings.presets import PRESETS, preset
+from fbp_jax.settings.resolve import from_stored, idle_choices, resolve
 
 ROOT = Path(__file__).parents[1]
 PAPER = {
@@ -53,13 +53,43 @@ def test_the_method_picks_the_parts_and_the_config_the_budget():
     assert (config.prior.backbone, config.correction.at_inference) == ("lenet", "never")
     assert (config.prior.epochs, config.diffusion.epochs) == (resolve("scut5500_cpu").prior.epochs, 3)
     assert resolve("scut5500", method="cd_loop").prior.epochs == 100
-    assert resolve(data="x.csv", method="fbp_diffusion").diffusion == base_config().diffusion
+    assert resolve(data="x.csv", method="fbp_diffusion").diffusion == resolve("scut5500").diffusion
 
 
 def test_a_config_that_names_a_method_keeps_the_parts_it_chose():
     config = resolve("scut5500")
     config.method, config.prior.backbone = "card", "lenet"
     assert (resolve(config).prior.backbone, resolve(config).diffusion.sampler) == ("lenet", "ancestral")
+
+
+def test_a_choice_that_equals_a_default_is_kept(tmp_path):
+    text = (ROOT / "configs/scut5500.py").read_text().replace("    return", "    config.prior.epochs = 11\n    return")
+    (tmp_path / "mine.py").write_text(text)
+    assert resolve(tmp_path / "mine.py", method="cd_loop").prior.epochs == 11
+    config = preset("scut5500")
+    config.diffusion.width = 2048
+    use_method(config, "panel")
+    assert (resolve(config, method="card").diffusion.width, config.batch_size) == (2048, 128)
+
+
+def test_a_method_changes_only_the_parts_in_which_it_differs():
+    backbones = {
+        resolve("scut5500_cpu", method=name).prior.backbone for name in ("fbp_diffusion", "diffusion_mobilevit")
+    }
+    assert backbones == {"resnet18"}
+    assert resolve("scut5500_best", method="panel") == resolve("scut5500_best")
+
+
+def test_a_resolved_or_stored_config_resolves_to_itself():
+    config = resolve("own", overrides={"data.frame_faces": "no", "seed": "3"})
+    assert flatten(resolve(config)) == flatten(resolve(from_stored(config.to_dict()))) == flatten(config)
+
+
+def test_a_choice_with_no_effect_is_named():
+    overrides = {"prior.epochs": 12, "augment.flip": False, "seed": 1}
+    named = [sentence.split()[0] for sentence in idle_choices(resolve("demo", method="panel", overrides=overrides))]
+    assert named == ["prior.epochs", "augment.flip"]
+    assert not idle_choices(resolve("demo", overrides=overrides)) + idle_choices(resolve("demo", method="panel"))
 
 
 def test_defaults():
@@ -73,7 +103,7 @@ def test_defaults():
         ({"prior.epochs": "1.5"}, "whole number"),
         ({"data.fold": 6}, "from 0 to 5"),
         ({"prior.learning_rate": "nan"}, "0 or more"),
-        ({"data.split": "official"}, "one of random"),
+        ({"data.split": "usual"}, "one of random"),
         ({"method": "nope"}, "no method 'nope'"),
         ({"prior.backbone": "vgg"}, "one of mobilevit_xs"),
         ({"diffusion.loss": "mmd"}, "prior.kind=dual"),
@@ -93,6 +123,5 @@ def test_a_mistyped_key_in_a_config_file_is_an_error(tmp_path):
         resolve(tmp_path / "mine.py")
 
 
-def test_every_key_is_documented():
-    documented = set(re.findall(r"`([\w.]+)`", (ROOT / "docs/config.md").read_text()))
-    assert {key for key in flatten(base_config()) if not key.startswith("data.read.")} <= documented
+def test_the_page_of_keys_is_the_table():
+    assert key_table() in (ROOT / "docs/config.md").read_text(), "Run `make docs`."

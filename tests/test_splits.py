@@ -4,13 +4,16 @@ from numpy.testing import assert_array_equal
 from support import labelled
 
 from fbp_jax import FbpError
-from fbp_jax.data.splits import FINAL, make_splits, thin_votes, units
+from fbp_jax.data.splits import FINAL, check_split, equal_pairs, make_splits, thin_votes, units
 from fbp_jax.settings.resolve import resolve
 
 
 def split(data, unit=None, config="scut5500", **settings):
     config = resolve(config, overrides={f"data.{key}": value for key, value in settings.items()})
-    return make_splits(data, np.arange(len(data)) if unit is None else unit, config)
+    unit = np.arange(len(data)) if unit is None else unit
+    splits = make_splits(data, unit, config)
+    check_split(data, unit, splits[FINAL])
+    return splits
 
 
 def test_the_papers_split_takes_a_fifth_of_each_class_rounded_down():
@@ -24,7 +27,7 @@ def test_copies_and_subjects_stay_on_one_side(seed):
     rng = np.random.default_rng(seed)
     hashes = rng.integers(900, size=400).astype(str)
     subjects = np.where(rng.random(400) < 0.5, rng.integers(90, size=400).astype(str), "")
-    splits = split(labelled(rng.integers(5, size=400)), units(hashes, subjects), "own")
+    splits = split(labelled(rng.integers(5, size=400)), units(400, equal_pairs(hashes), subjects=subjects), "own")
     assert_array_equal(np.sort(np.concatenate([s.test for s in splits.values()])), range(400))
     for one in splits.values():
         parts = [one.train, one.val, one.test]
@@ -35,8 +38,8 @@ def test_copies_and_subjects_stay_on_one_side(seed):
 
 
 def test_units_do_not_depend_on_what_the_hashes_are():
-    assert_array_equal(units(np.array([*"cabc"]), None), [0, 1, 2, 0])
-    assert_array_equal(units(np.array([*"axza"]), np.array(["", "p", "p", ""])), [0, 1, 1, 0])
+    assert_array_equal(units(4, equal_pairs(np.array([*"cabc"]))), [0, 1, 2, 0])
+    assert_array_equal(units(4, np.array([[3, 0]]), subjects=np.array(["", "p", "p", ""])), [0, 1, 1, 0])
 
 
 def test_sliders_cannot_be_thinned():
@@ -53,6 +56,18 @@ def test_which_split_applies():
     plain = labelled(rows % 5, official=official)
     assert_array_equal(split(plain, fold=2, split="official_60_40")[FINAL].test, range(20))
     assert_array_equal(split(plain, split="official_60_40")[FINAL].test, range(40))
+
+
+def test_an_official_partition_keeps_its_validation_rows():
+    rows = np.arange(100)
+    data = labelled(rows % 2, official={"official": rows >= 90, "official_val": (rows >= 80) & (rows < 90)})
+    assert_array_equal(np.concatenate([*vars(split(data, split="official", val_share=0.3)[FINAL]).values()]), rows)
+
+
+def test_a_chosen_test_share_is_not_cross_validated_even_if_it_is_the_default():
+    data = labelled(np.arange(100) % 5)
+    assert len(split(data, config="own")) == 6
+    assert [len(each.test) for each in split(data, config="own", test_share=0.2).values()] == [20]
 
 
 def test_a_leak_in_the_users_split_is_reported(caplog):

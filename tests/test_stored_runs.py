@@ -3,17 +3,13 @@
 import json
 import shutil
 from pathlib import Path
-from types import SimpleNamespace
 
-import numpy as np
 import pytest
 from PIL import Image
 from support import read_csv
 
 import fbp_jax
 from fbp_jax.cli import main
-from fbp_jax.parts.base import Job
-from fbp_jax.settings.resolve import resolve
 
 STORED = Path(__file__).parent / "stored_runs"
 
@@ -27,9 +23,3 @@ def test_a_stored_run(name, tmp_path):
     assert {key: row[key] for key in expected} == pytest.approx(expected, abs=2e-3)
     assert main(["audit", str(folder)]) == main(["report", str(folder)]) == 0
     assert len(read_csv(folder / "audit.csv")) == len(fbp_jax.load(folder).splits["final"].known)
-
-
-def test_a_shared_stage_keeps_the_name_that_format_1_gave_it():
-    trainer = SimpleNamespace(feed=SimpleNamespace(prepared=SimpleNamespace(fingerprint={})))
-    job = Job(resolve("scut5500"), None, None, SimpleNamespace(train=np.arange(3)), trainer, None, None)
-    assert job.identity("prior", ignoring=()) == "prior-ccad405c25875ab21427"

@@ -17,7 +17,7 @@ from scipy import stats
 from sklearn.metrics import accuracy_score, f1_score, log_loss, recall_score
 
 import fbp_jax
-from fbp_jax import metrics
+from fbp_jax import resampling
 from fbp_jax.audit import Audit
 from fbp_jax.cli import main
 from fbp_jax.data.dataset import Dataset, Scale
@@ -33,7 +33,7 @@ from fbp_jax.study.statistics import Sample, compare, estimate, holm, sign_flip_
 from fbp_jax.training import pipeline
 
 SHIPPED = Path(__file__).parent.parent / "configs" / "studies"
-SMALL_FILES = ("run.json", "metrics.json", "outputs.npz", "metrics.jsonl", "dataset.npz", "split.npz")
+SMALL_FILES = ("run.json", "metrics.json", "outputs.npz", "metrics.jsonl", "dataset.npz", "split.npz", "units.npz")
 DEMO = '[[datasets]]\nconfig = "demo"\n'
 PANEL = '[[rows]]\nmethod = "panel"\n'
 TWO_ROWS = DEMO + PANEL + '[[rows]]\nmethod = "fbp_diffusion"\n'
@@ -41,7 +41,7 @@ TWO_ROWS = DEMO + PANEL + '[[rows]]\nmethod = "fbp_diffusion"\n'
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
-    monkeypatch.setattr(metrics, "_RESAMPLES", 30)
+    monkeypatch.setattr(resampling, "_RESAMPLES", 30)
     monkeypatch.setattr("jax.clear_caches", lambda: None)  # Other tests reuse what is compiled.
     monkeypatch.setattr("gc.collect", lambda: None)
     monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -362,7 +362,7 @@ def is_right(one):
 
 
 def test_one_run_a_side_gives_mcnemar_and_the_paired_t_test(monkeypatch):
-    monkeypatch.setattr(metrics, "_RESAMPLES", 1000)
+    monkeypatch.setattr(resampling, "_RESAMPLES", 1000)
     rows = np.arange(300)
     a, b = sample(0, rows, 1.4), sample(1, rows)
     accuracy, loss = compare([(a, b)]).values()
@@ -412,7 +412,7 @@ def test_a_seed_that_repeats_the_images_is_no_new_evidence():
 
 
 def test_folds_add_evidence_as_the_binomial_says(monkeypatch):
-    monkeypatch.setattr(metrics, "_RESAMPLES", 1000)
+    monkeypatch.setattr(resampling, "_RESAMPLES", 1000)
     folds = [sample(fold, np.arange(fold, 600, 2)) for fold in range(2)]
     value, low, high = estimate(folds)["accuracy"]
     assert value == pytest.approx(np.mean([is_right(fold).mean() for fold in folds]))

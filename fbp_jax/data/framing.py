@@ -12,7 +12,8 @@ from fbp_jax.errors import FbpError
 
 _SAMPLE = 64
 _WIDE_SCENE = 0.33  # a face under this share of the long side
-_SHIFT_SLACK = 0.2  # of the picture's side
+_TOO_SMALL = 0.33  # Likewise. For faces smaller than this, a crop scores better than the whole picture.
+_TIGHT = 0.6  # A photo that fills less than this share of its crop is cut too close.
 _RAMP = 0.4  # from whole to fully cropped, as a share of the slack
 _SLIDE = 0.08  # how far a crop moves, as a share of its side, to avoid padding
 _SMALL_FACE = 48  # pixels
@@ -29,6 +30,9 @@ class Framing:
     face_y: float = 0.53
     size_slack: float = 0.1  # log ratios by which a picture may differ and still be kept whole
     aspect_slack: float = 0.05
+    shift_slack: float = 0.2  # as a share of the picture's side
+    cropped: bool = True  # whether the training images were framed too, or all were kept whole
+    pads: bool = False  # whether a photo that is cut too close is padded out to the framing
 
 
 @dataclass(frozen=True)
@@ -37,8 +41,11 @@ class Framed:
     warning: str = ""
 
 
-def learn_framing(paths: Sequence[str]) -> Framing:
-    """The typical framing of an evenly spread sample of these images, and how much it varies."""
+def learn_framing(paths: Sequence[str], crop: bool | str) -> Framing:
+    """The typical framing of an evenly spread sample of these images, and how much it varies.
+
+    `crop` says whether they are to be cropped for training. With "auto" they are if their faces are too small.
+    """
     seen, readable = [], 0
     for row in np.linspace(0, len(paths) - 1, min(len(paths), _SAMPLE)).astype(int):
         try:
@@ -51,14 +58,22 @@ def learn_framing(paths: Sequence[str]) -> Framing:
         if readable >= _SAMPLE / 4 and not seen:  # the search is slowest where there is nothing to find
             break
     if len(seen) <= readable / 3:
-        return Framing(faces=False)
+        return Framing(faces=False, cropped=False)
     aspect, size, x, y = np.median(seen, axis=0).round(4).tolist()
-    if size * min(aspect, 1) < _WIDE_SCENE:
+    of_long_side = size * min(aspect, 1)
+    cropped = of_long_side < _TOO_SMALL if crop == "auto" else bool(crop)
+    if cropped and of_long_side < _WIDE_SCENE:
         return Framing()
+    found = np.array(seen)
+    departures = np.abs(np.c_[np.log(found[:, :2] / (aspect, size)), np.abs(found[:, 2:] - (x, y)).max(1)])
     # About four standard deviations, from a quantile so that a stray picture does not count.
-    slack = 3.2 * np.quantile(np.abs(np.log(np.array(seen)[:, :2] / (aspect, size))), 0.8, axis=0)
-    aspect_slack, size_slack = slack.clip((0.05, 0.25), (0.2, 0.45)).round(4).tolist()
-    return Framing(True, aspect, size, x, y, size_slack, aspect_slack)
+    slack = np.maximum(3.2 * np.quantile(departures, 0.8, axis=0), (0.05, 0.25, 0.2))
+    if cropped:
+        slack = np.minimum(slack, (0.2, 0.45, 0.2))
+    else:  # Whatever training saw whole, such as a few landscapes among portraits, is to be scored whole.
+        slack = np.maximum(slack, 1.2 * np.quantile(departures, 0.97, axis=0))
+    aspect_slack, size_slack, shift_slack = slack.round(4).tolist()
+    return Framing(True, aspect, size, x, y, size_slack, aspect_slack, shift_slack, cropped)
 
 
 def frame(photo: Image.Image, size: int, framing: Framing | None) -> Framed:
@@ -67,11 +82,15 @@ def frame(photo: Image.Image, size: int, framing: Framing | None) -> Framed:
     faces: list[Face] = []
     if framing is not None and framing.faces:
         faces = find_faces(photo)
-        box = _crop_box(photo, faces[0] if faces else None, framing)
+        whole, box = box, _crop_box(photo, faces[0] if faces else None, framing)
+        if np.prod(photo.size) < _TIGHT * np.prod(box[2:] - box[:2]):
+            doubts.append("cut closer to the face than the training images")
         if not faces:
             doubts.append("no face found")
         if len(faces) > 1:
-            doubts.append(f"{len(faces)} faces found, the largest was used")
+            doubts.append(
+                f"{len(faces)} faces found" + ("" if np.array_equal(box, whole) else ", the largest was used")
+            )
     # Twice the pixels needed, so that a JPEG's reduced decoding leaves no trace in the result.
     sharp = with_detail(photo, 2 * size / min(box[2:] - box[:2]))
     zoom = np.divide(sharp.size, photo.size)
@@ -88,7 +107,7 @@ def _crop_box(photo: Image.Image, face: Face | None, framing: Framing) -> np.nda
     misfit = abs(np.log(photo.width / photo.height / framing.aspect)) / framing.aspect_slack
     if face is not None:
         size_misfit = abs(np.log(face.size / photo.width / framing.face_size)) / framing.size_slack
-        misfit = max(misfit, size_misfit, np.abs((face.x, face.y) / whole - place).max() / _SHIFT_SLACK)
+        misfit = max(misfit, size_misfit, np.abs((face.x, face.y) / whole - place).max() / framing.shift_slack)
     # A ramp, since a threshold would give two nearly equal photos very different crops.
     share = np.clip((misfit - 1) / _RAMP, 0, 1)
     if face is None or share == 0:

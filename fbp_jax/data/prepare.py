@@ -13,15 +13,17 @@ from pathlib import Path
 import numpy as np
 from ml_collections import ConfigDict
 
+from fbp_jax.data import copies
 from fbp_jax.data.dataset import Dataset
 from fbp_jax.data.framing import Framing, frame, learn_framing
 from fbp_jax.data.photos import open_photo
 from fbp_jax.data.read import ReadOptions, locate, read_dataset
+from fbp_jax.data.splits import count_linked, equal_pairs, units
 from fbp_jax.errors import FbpError, listing
 from fbp_jax.progress import Progress
-from fbp_jax.storage import cached, digest, write_json
+from fbp_jax.storage import cached, digest, write_arrays, write_json
 
-_VERSION = 1  # Part of the cache's key: raise it when the same files would give other pixels.
+_VERSION = 2  # Part of the cache's key: raise it when the same files would give other pixels.
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ class Prepared:
     framing: Framing  # how faces sit in these images; photos to be scored are framed alike
     file_hashes: np.ndarray  # [N] of the files' bytes
     pixel_hashes: np.ndarray  # [N] of the prepared pixels: equal for identical images
+    perceptual_hashes: np.ndarray  # [N, bytes] for finding their near copies in other data
+    copy_pairs: np.ndarray  # [n, 2] rows that show the same picture
     _folder: Path
     _record_of_row: np.ndarray
 
@@ -48,6 +52,11 @@ class Prepared:
         for place, record in enumerate(self._record_of_row[rows.ravel()].tolist()):
             out[place] = self._records[record]["image"]
         return out.reshape(*rows.shape, *out.shape[1:])
+
+    def copies_among(self, perceptual_hashes: np.ndarray) -> np.ndarray:
+        """The rows that are near copies of the pictures with these hashes."""
+        thumbnails = _thumbnails(self._folder, self._record_of_row)
+        return copies.find_copies(thumbnails, perceptual_hashes, same_set=False)[:, 0]
 
     @functools.cached_property
     def fingerprint(self) -> dict[str, str]:
@@ -85,9 +94,12 @@ def prepare(dataset: Dataset, config: ConfigDict, framing: Framing | None = None
             raise _unusable(dataset, np.array(list(pool.map(_fault, paths)), dtype=object))
     files = digest(_VERSION, paths, stamps)
     if framing is None:
-        found = cached("framing", files, lambda f: write_json(f / "rule.json", vars(learn_framing(paths))))
+        crop = config.data.frame_faces
+        found = cached(
+            "framing", digest(files, crop), lambda f: write_json(f / "rule.json", vars(learn_framing(paths, crop)))
+        )
         framing = Framing(**json.loads((found / "rule.json").read_bytes()))
-    rule = framing if config.data.frame_faces else None
+    rule = framing if framing.cropped else None
     folder = cached("images", digest(files, size, rule and vars(rule)), lambda f: _decode(f, paths, size, rule))
     checks = json.loads((folder / "checks.json").read_bytes())
     file_hashes, pixel_hashes, errors, warnings = np.array(checks, dtype=object).T
@@ -102,9 +114,32 @@ def prepare(dataset: Dataset, config: ConfigDict, framing: Framing | None = None
         doubts = _by_file(dataset, warnings, 5)
         notes.append(f"{len(odd):,} images are used, though framing their face was in doubt:\n{doubts}")
     good = np.flatnonzero(errors == "")
+    file_hashes, pixel_hashes = file_hashes[good].astype("U16"), pixel_hashes[good].astype("U16")
+    perceptual_hashes, pairs = _near_copies(folder, good, file_hashes)
+    pairs = np.concatenate([pairs, equal_pairs(pixel_hashes)])
+    if count := count_linked(unit := units(len(good), pairs)):
+        names = dataset.files[good]
+        examples = (f"{names[row]} and {names[first]}" for row, first in enumerate(unit) if row != first)
+        notes.append(f"{count:,} images are copies or near copies, and are held out together:\n{listing(examples, 5)}")
     kept = dataclasses.replace(dataset.take(good), notes=(*dataset.notes, *notes))
-    hashes = (file_hashes[good].astype("U16"), pixel_hashes[good].astype("U16"))
-    return Prepared(kept, size, framing, *hashes, folder, good)
+    return Prepared(kept, size, framing, file_hashes, pixel_hashes, perceptual_hashes, pairs, folder, good)
+
+
+def _thumbnails(folder: Path, records: np.ndarray) -> Iterator[np.ndarray]:
+    stored = np.memmap(folder / "thumbnails", np.uint8, "r").reshape(-1, copies.SIDE, copies.SIDE)
+    return (np.array(stored[record]) for record in records)
+
+
+def _near_copies(images: Path, records: np.ndarray, file_hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """These records' perceptual hashes, and the pairs of them that are copies."""
+
+    def search(folder: Path) -> None:
+        hashes = np.stack([copies.perceptual_hash(thumbnail) for thumbnail in _thumbnails(images, records)])
+        pairs = copies.find_copies(_thumbnails(images, records), hashes, same_set=True)
+        write_arrays(folder / "found.npz", {"hashes": hashes, "pairs": pairs})
+
+    with np.load(cached("copies", digest(_VERSION, file_hashes.tolist()), search) / "found.npz") as found:
+        return found["hashes"], found["pairs"]
 
 
 def _by_file(dataset: Dataset, remarks: np.ndarray, most: int = 50) -> str:
@@ -135,6 +170,10 @@ def _stamp(path: str) -> tuple[int, ...]:
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
+def file_hash(path: str) -> str:
+    return _hash(Path(path).read_bytes())
+
+
 def _hash(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
 
@@ -144,24 +183,25 @@ def _decode(folder: Path, paths: list[str], size: int, rule: Framing | None) -> 
 
     checks = [("", "", "", "")] * len(paths)
 
-    def load(row: int) -> np.ndarray:
+    def load(row: int) -> tuple[np.ndarray, np.ndarray]:
         try:
-            framed = frame(open_photo(paths[row]), size, rule)
+            photo = open_photo(paths[row])
+            framed = frame(photo, size, rule)
         except FbpError as error:
             checks[row] = ("", "", str(error), "")
-            return np.zeros((size, size, 3), np.uint8)
-        checks[row] = (
-            _hash(Path(paths[row]).read_bytes()),
-            _hash(framed.pixels.tobytes()),
-            "",
-            framed.warning,
-        )
-        return framed.pixels
+            return np.zeros((size, size, 3), np.uint8), np.zeros((copies.SIDE, copies.SIDE), np.uint8)
+        checks[row] = (file_hash(paths[row]), _hash(framed.pixels.tobytes()), "", framed.warning)
+        return framed.pixels, copies.thumbnail(photo)
 
-    with ThreadPoolExecutor(workers()) as pool, Progress("Preparing images", len(paths), "image") as progress:
+    with (
+        ThreadPoolExecutor(workers()) as pool,
+        Progress("Preparing images", len(paths), "image") as progress,
+        (folder / "thumbnails").open("wb") as thumbnails,
+    ):
 
         def pixels(rows: range) -> Iterator[np.ndarray]:
-            for image in pool.map(load, rows):
+            for row, (image, thumbnail) in zip(rows, pool.map(load, rows), strict=True):
+                os.pwrite(thumbnails.fileno(), thumbnail.tobytes(), row * thumbnail.nbytes)
                 progress.advance(1)
                 yield image
 

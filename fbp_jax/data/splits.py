@@ -33,19 +33,26 @@ class Split:
         return np.union1d(self.train, self.val)
 
 
-def units(pixel_hashes: np.ndarray, subjects: np.ndarray | None) -> np.ndarray:
-    """[N] the first of the rows that each row is linked to, by identical images or by a subject."""
-    unit = np.unique(pixel_hashes, return_inverse=True)[1]
-    if subjects is not None:
-        from scipy.sparse import coo_array, csgraph
+def units(count: int, *pairs: np.ndarray, subjects: np.ndarray | None = None) -> np.ndarray:
+    """[count] the first of the rows that each row is linked to, by `pairs` [n, 2] of rows or by a subject."""
+    from scipy.sparse import coo_array, csgraph
 
-        named = subjects != ""
-        subject = len(unit) + np.unique(subjects[named], return_inverse=True)[1]
-        links = coo_array((np.ones(named.sum()), (unit[named], subject)), shape=(2 * len(unit),) * 2)
-        unit = csgraph.connected_components(links, directed=False)[1][unit]
-    # Numbered by row and not by hash, so that a seed gives one split at every image size and on every machine.
-    _, first, member = np.unique(unit, return_index=True, return_inverse=True)
-    return first[member]
+    if subjects is not None:
+        pairs += (equal_pairs(subjects)[subjects != ""],)
+    links = np.concatenate([np.zeros((0, 2), int), *pairs])
+    graph = coo_array((np.ones(len(links)), tuple(links.T)), shape=(count, count))
+    return equal_pairs(csgraph.connected_components(graph, directed=False)[1])[:, 1]
+
+
+def equal_pairs(values: np.ndarray) -> np.ndarray:
+    """[N, 2] each row, and the first row that has its value."""
+    _, first, member = np.unique(values, return_index=True, return_inverse=True)
+    return np.column_stack([np.arange(len(values)), first[member]])
+
+
+def count_linked(unit: np.ndarray) -> int:
+    """How many rows share their unit with another."""
+    return int((np.bincount(unit)[unit] > 1).sum())
 
 
 def carve(rows: np.ndarray, share: float, labels: np.ndarray, unit: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -91,14 +98,16 @@ def make_splits(dataset: Dataset, unit: np.ndarray, config: ConfigDict) -> dict[
             log.info("The split has no test rows, so its validation rows are held out as the test.")
             val, test = nothing, val
         tests[FINAL] = test
-    elif settings.fold or settings.split == "official_60_40":
+    elif settings.fold or settings.split.startswith("official"):
         name = f"fold{settings.fold}" if settings.fold else settings.split
         if name in dataset.official:
             tests[FINAL] = rows[dataset.official[name]]
+            val = rows[dataset.official[f"{name}_val"]] if f"{name}_val" in dataset.official else nothing
         elif settings.fold and dataset.name != "scut5500":
             tests[FINAL] = partition(rows, _FOLDS, dataset.labels, unit, rng)[settings.fold - 1]
         else:
-            raise FbpError(f"This data has no list for the split {name}; SCUT-FBP5500's train_test_files has.")
+            source = "CelebA's list_eval_partition" if name == "official" else "SCUT-FBP5500's train_test_files"
+            raise FbpError(f"This data has no list for the split {name}; {source} has.")
     elif _cross_validates(config, len(dataset)):
         parts = partition(rows, _FOLDS, dataset.labels, unit, rng)
         tests = {f"fold{number}": part for number, part in enumerate(parts, 1)} | {FINAL: nothing}
@@ -120,7 +129,6 @@ def make_splits(dataset: Dataset, unit: np.ndarray, config: ConfigDict) -> dict[
             )
         held = val if len(val) else carve(known, settings.val_share, dataset.labels, unit, rng)
         splits[name] = Split(np.setdiff1d(known, held), held, test)
-    _report(dataset, unit, splits[FINAL])
     return splits
 
 
@@ -128,14 +136,18 @@ def _cross_validates(config: ConfigDict, images: int) -> bool:
     if config.data.split != "auto":
         return config.data.split == "cross_validation"
     cheap = config.diffusion.encoder == "none"
-    return cheap and images < _SMALL_SET and config.data.test_share == 1 / _FOLDS
+    return cheap and images < _SMALL_SET
 
 
-def _report(dataset: Dataset, unit: np.ndarray, split: Split) -> None:
-    held = np.concatenate([split.val, split.test])
-    leaked = held[np.isin(unit[held], unit[split.train])]
-    leaked = np.union1d(leaked, split.test[np.isin(unit[split.test], unit[split.val])])
-    if len(leaked):
+def leaked_rows(unit: np.ndarray, split: Split) -> np.ndarray:
+    """The held-out rows that have a copy or their subject on another side."""
+    in_val = split.val[np.isin(unit[split.val], unit[split.train])]
+    return np.union1d(in_val, split.test[np.isin(unit[split.test], unit[split.known])])
+
+
+def check_split(dataset: Dataset, unit: np.ndarray, split: Split) -> None:
+    """Warn of what will spoil the figures, and refuse a split with nothing to learn from."""
+    if len(leaked := leaked_rows(unit, split)):
         log.warning(
             "In the split given with the data, %d held-out images have a copy or their subject on the other "
             "side, which flatters the figures:\n%s",

@@ -13,7 +13,8 @@ from fbp_jax.data.augment import ENLARGED_VIEWS, augment, enlarge
 from fbp_jax.data.dataset import Dataset
 from fbp_jax.data.feed import Batch
 from fbp_jax.data.splits import FINAL, Split
-from fbp_jax.settings.base import SINCE_FORMAT_2, base_config, flatten
+from fbp_jax.settings.config import flatten
+from fbp_jax.settings.keys import affecting
 from fbp_jax.storage import digest
 from fbp_jax.training.loop import Trainer, steps_per_epoch
 
@@ -59,10 +60,8 @@ class Job:
 
     def identity(self, stage: str, *, ignoring: tuple[str, ...]) -> str:
         """A name for the stage's result: a digest of the data and of every key but those with these prefixes."""
-        ignoring += ("name", "method", "defaults_from", "checkpoint_seconds", "data.path", "data.resident_mb")
-        keys = {key: value for key, value in flatten(self.config).items() if not key.startswith(ignoring)}
-        base = flatten(base_config())
-        keys = {key: value for key, value in keys.items() if key not in SINCE_FORMAT_2 or value != base[key]}
+        keys = affecting(flatten(self.config), "results")
+        keys = {key: value for key, value in keys.items() if not key.startswith(("method", *ignoring))}
         content = digest(keys, self.trainer.feed.prepared.fingerprint, self.split.train.tolist())
         return f"{self.stage_name(stage)}-{content}"
 

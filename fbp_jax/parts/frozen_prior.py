@@ -102,6 +102,8 @@ class FeaturePrior(RidgePrior):
         guide = super().guide(variables, batch)
         # Centred and of about unit length, so that hundreds of features do not drown the label beside them.
         condition = (guide.embedding - variables["centre"][: self.summary]) / variables["length"]
+        if self.settings.embedding == "ridge":
+            condition = 2 * (guide.mean - 1 / len(self.scale))
         return guide._replace(mean=jnp.zeros_like(guide.mean), condition=condition)
 
     def fit(self, job: Job) -> tuple[Tree, Columns]:

@@ -10,7 +10,6 @@ from ml_collections import ConfigDict
 from fbp_jax.data.dataset import Scale
 from fbp_jax.data.feed import Batch, Columns
 from fbp_jax.diffusion import label_log_probs
-from fbp_jax.features import summary_width
 from fbp_jax.parts.base import Guide, Job, Tree
 
 _NEIGHBOURS = 10
@@ -89,7 +88,7 @@ class NeighbourTarget(OneHotTarget):
     def fit(self, job: Job, prior: dict[str, np.ndarray]) -> tuple[Tree, Columns]:
         rows, labels = job.split.train, job.data.labels
         count = min(_NEIGHBOURS, len(rows) - 1)
-        others = nearest_others(job.features()[rows, : summary_width(self.config)], count)
+        others = nearest_others(prior["condition"], count)
         candidates = np.zeros((len(labels), count + 1), np.int32)
         candidates[rows] = np.column_stack([labels[rows], np.sort(labels[rows[others]])])
         return {}, {"candidates": candidates}

@@ -6,8 +6,8 @@ from pathlib import Path
 from fbp_jax.audit import Audit
 from fbp_jax.markup import Markup, element, join
 from fbp_jax.report import card, held_out, labels, training
+from fbp_jax.results_files import publish_text
 from fbp_jax.run import Run
-from fbp_jax.storage import replacing
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
@@ -18,7 +18,7 @@ def write_report(run: Run, *, faces: bool = False) -> Path:
     sections = [
         *held_out.sections(run),
         *training.sections(run),
-        *labels.sections(audit, faces),
+        *labels.sections(run, audit, faces),
         card.section(run),
     ]
     links = (element("a", section.title, href=f"#{section.anchor}") for section in sections)
@@ -39,6 +39,5 @@ def write_report(run: Run, *, faces: bool = False) -> Path:
     )
     body = element("body", header, element("main", *(section.markup() for section in sections)))
     path = run.folder / "report.html"
-    with replacing(path) as scratch:
-        scratch.write_text(join(Markup("<!doctype html>\n"), element("html", head, body, lang="en")), "utf-8")
+    publish_text(path, join(Markup("<!doctype html>\n"), element("html", head, body, lang="en")))
     return path

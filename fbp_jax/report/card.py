@@ -7,7 +7,7 @@ from fbp_jax.data.splits import FINAL
 from fbp_jax.markup import element, join
 from fbp_jax.report.layout import Section
 from fbp_jax.run import Run
-from fbp_jax.settings.base import backbones
+from fbp_jax.settings.config import backbones
 
 GIST = "A score estimates one panel's opinion of a photo. It is no measure of a person."
 _STARTS, _OTHER_START = {"none": "random", "default": "its default"}, "the user's own"
@@ -28,6 +28,12 @@ def section(run: Run) -> Section:
         f"{name}{' (miniature)' * config.miniature} from {_STARTS.get(weights, _OTHER_START)} weights"
         for name, weights in backbones(config).values()
     )
+    use = f"The model trained on {len(split.train):,} and was validated on {len(split.val):,}."
+    if config.prior.kind in ("ridge", "features"):
+        use = (
+            f"The prior, which gives the scores, was fitted to {len(split.known):,}. The denoiser trained on "
+            f"{len(split.train):,} of those, and was validated on {len(split.val):,}."
+        )
     entries = {
         "What a score is": (
             "An estimate of one panel's opinion of a photo. It carries that panel's biases, about age, sex, "
@@ -41,8 +47,7 @@ def section(run: Run) -> Section:
         "Licence": f"The training data's licence applies to this model and to its outputs. {terms}",
         "Data": (
             f"{data_title(run)}: {len(data):,} images with {ratings} each, in the classes "
-            f"{', '.join(run.scale.names)}. The model trained on {len(split.train):,} and was validated on "
-            f"{len(split.val):,}."
+            f"{', '.join(run.scale.names)}. {use}"
         ),
         "Model": (
             f"Method {config.method}, with a {config.prior.kind} prior on {networks}, "

@@ -10,6 +10,7 @@ from fbp_jax.markup import Markup, element, join
 from fbp_jax.readout import Arrays
 from fbp_jax.report.layout import Section, figure, figures, note, table
 from fbp_jax.run import Run
+from fbp_jax.summary import cautions
 
 _FIGURES = {  # key: title, format
     "accuracy": ("Accuracy", ".1%"),
@@ -44,10 +45,11 @@ def sections(run: Run) -> list[Section]:
 
 
 def _estimate(key: str, value: float | None, interval: list[float] | None) -> Markup | None:
-    if value is None or interval is None:
+    if value is None:
         return None
     style = _FIGURES[key][1]
-    return join(f"{value:{style}} ", element("small", f"{interval[0]:{style}} to {interval[1]:{style}}"))
+    ends = element("small", f"{interval[0]:{style}} to {interval[1]:{style}}") if interval else None
+    return join(f"{value:{style}} ", ends)
 
 
 def _results(found: dict[str, Any], votes_per_image: int) -> Section:
@@ -57,7 +59,7 @@ def _results(found: dict[str, Any], votes_per_image: int) -> Section:
         "Prior alone": (found["prior"], intervals["prior"]),
         "Majority class": (
             {"accuracy": found["majority_accuracy"]},
-            {"accuracy": intervals["majority_accuracy"]},
+            {"accuracy": intervals.get("majority_accuracy")},
         ),
     }
     cells = {
@@ -74,6 +76,8 @@ def _results(found: dict[str, Any], votes_per_image: int) -> Section:
     crossed = found["evaluated_on"] == "cross_validation"
     images = "images, each scored by a model that did not train on it" if crossed else "test images"
     text = f"On {found['images']:,} {images}. Beside each figure is its 95% bootstrap interval."
+    if found.get("units", found["images"]) < found["images"]:
+        text += f" Copies, and photos of one subject, are resampled together, in {found['units']:,} sets."
     if votes_per_image:
         text += f" Training saw {votes_per_image} of each image's votes, and these figures are against all."
     if panel := found["reliability"]:
@@ -91,6 +95,7 @@ def _results(found: dict[str, Any], votes_per_image: int) -> Section:
             *(element("div", element("dt", k), element("dd", v)) for k, v in tiles.items()),
             class_="tiles",
         ),
+        *(element("p", sentence, class_="caution") for sentence in cautions(found)),
         note(text),
         table(["", *columns], ([_FIGURES[key][0], *row] for key, row in cells.items())),
     )

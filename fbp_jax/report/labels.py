@@ -9,6 +9,7 @@ from fbp_jax.audit import Audit
 from fbp_jax.errors import FbpError
 from fbp_jax.markup import Markup, element, join
 from fbp_jax.report.layout import Section, note, table
+from fbp_jax.run import Run
 
 log = logging.getLogger("fbp_jax")
 
@@ -17,13 +18,16 @@ _MOST_RATERS = 15
 _THUMBNAIL = 160  # pixels
 
 
-def sections(audit: Audit, faces: bool) -> list[Section]:
-    return [_doubtful(audit, faces), *([_raters(audit)] if audit.raters else [])]
+def sections(run: Run, audit: Audit, faces: bool) -> list[Section]:
+    return [_doubtful(run, audit, faces), *([_raters(audit)] if audit.raters else [])]
 
 
-def _doubtful(audit: Audit, faces: bool) -> Section:
+def _doubtful(run: Run, audit: Audit, faces: bool) -> Section:
     top = audit.order[:_MOST_LABELS]
-    photos = [_thumbnail(path) if faces else None for path in audit.data.paths[top].tolist()]
+    photos: list[Markup | None] = [None] * len(top)
+    if faces:
+        hashes = run.arrays("hashes")["files"][run.arrays("out_of_fold")["rows"]]
+        photos = [*map(_thumbnail, audit.data.paths[top].tolist(), hashes[top])]
     rows = [
         [
             join(photo, _public_name(row["file"])),
@@ -39,7 +43,7 @@ def _doubtful(audit: Audit, faces: bool) -> Section:
     ]
     about_photos = "This page shows faces: mind whom you share it with." if any(photos) else ""
     if faces and None in photos:
-        missing = f"{photos.count(None)} of these {len(top)} photos are gone or unreadable."
+        missing = f"{photos.count(None)} of these {len(top)} photos are gone, unreadable or changed since training."
         log.warning(missing)
         about_photos += f" {missing}"
     headings = ["File", "Label", "Suggested", "Probability", "Doubt", "Votes", "Mean rating", "Predicted"]
@@ -60,12 +64,15 @@ def _public_name(file: str) -> str:
     return path.name if path.anchor or file.startswith(("~", "..")) else file
 
 
-def _thumbnail(path: str) -> Markup | None:
+def _thumbnail(path: str, hash_in_training: str) -> Markup | None:
     from fbp_jax.data.photos import open_photo
+    from fbp_jax.data.prepare import file_hash
 
     try:
         photo = open_photo(path)
     except FbpError:
+        return None
+    if file_hash(path) != hash_in_training:
         return None
     photo.thumbnail((_THUMBNAIL, _THUMBNAIL))
     photo.info.clear()  # A JPEG file's comment would be copied.

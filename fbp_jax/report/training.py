@@ -46,12 +46,14 @@ def _transition(run: Run) -> Markup:
         x_label="Label",
         y_label="Predicted class",
     )
-    uses = {"in the loss": run.config.correction.in_loss, "at inference": found["matrix_at_inference"]}
+    in_loss = run.config.correction.in_loss and run.config.diffusion.loss == "harmonic"
+    uses = {"in the loss": in_loss, "at inference": found["matrix_at_inference"]}
     where = " and ".join(place for place, used in uses.items() if used)
     return figure(
         chart,
-        f"The chance of each label, given the predicted class. Mean diagonal "
-        f"{found['transition_mean_diagonal']:.2f}. Used {where or 'nowhere in this run'}.",
+        f"The chance of each label, given the predicted class. A class that was never predicted keeps the "
+        f"identity's row; the others' mean diagonal is {found['transition_mean_diagonal']:.2f}. "
+        f"Used {where or 'nowhere in this run'}.",
     )
 
 

@@ -5,7 +5,8 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from fbp_jax.errors import FbpError
-from fbp_jax.settings.base import base_config, flatten
+from fbp_jax.settings.config import Layers, assigned_keys, flatten, from_layers
+from fbp_jax.settings.keys import DEFAULTS
 
 _UNCORRECTED = {"diffusion.loss": "noise", "correction.in_loss": False, "correction.at_inference": "never"}
 _DIFFUSION = _UNCORRECTED | {"prior.backbone": "resnet18"}
@@ -49,26 +50,38 @@ METHODS: dict[str, dict[str, Any]] = {
     },
 }
 
-# What makes a method the method that it is. The other keys are size and budget.
-PARTS = (
-    "prior.kind",
-    "prior.backbone",
-    "prior.second_backbone",
-    "diffusion.target",
-    "diffusion.loss",
-    "diffusion.encoder",
-    "diffusion.sampler",
-    "correction.in_loss",
-    "correction.at_inference",
+# What makes a method the method that it is, a group of keys for each part. The other keys are size and budget.
+_PARTS = (
+    ("prior.kind", "prior.backbone", "prior.second_backbone"),
+    ("diffusion.target", "diffusion.loss"),
+    ("diffusion.encoder",),
+    ("diffusion.sampler",),
+    ("correction.in_loss", "correction.at_inference"),
 )
 
 
-def use_method(config: ConfigDict, name: str, *, parts: tuple[str, ...] = PARTS) -> None:
-    """Give `config` this method's `parts`, and its other settings where the config chose none."""
+def use_method(config: ConfigDict, name: str) -> None:
+    """Give `config` the parts in which this method differs from its own, and its settings where none was chosen."""
+    vars(config).update(vars(from_layers(with_method(layers_of(config), name))))
+
+
+def method_layer(name: str) -> dict[str, Any]:
     if name not in METHODS:
         raise FbpError(f"There is no method {name!r}. Choose from: {', '.join(METHODS)}.")
-    if name != config.defaults_from:
-        base, now = flatten(base_config()), flatten(config)
-        old, new = base | METHODS[config.defaults_from], base | METHODS[name]
-        config.update_from_flattened_dict({k: new[k] for k in base if k in parts or now[k] == old[k]})
-    config.method = config.defaults_from = name
+    return METHODS[name] | {"method": name}
+
+
+def layers_of(config: ConfigDict) -> Layers:
+    """A config's layers, with every change made to it since as a choice. A method set in it is applied."""
+    layers = vars(config).get("layers") or Layers(method_layer(config.method), {}, {})
+    before, assigned = layers.values, assigned_keys(config)
+    changed = {key: value for key, value in flatten(config).items() if key in assigned or value != before.get(key)}
+    changed.pop("method", None)
+    return Layers(method_layer(config.method), layers.preset, {**layers.chosen, **changed})
+
+
+def with_method(layers: Layers, name: str) -> Layers:
+    old, new = DEFAULTS | dict(layers.method), DEFAULTS | method_layer(name)
+    replaced = {key for part in _PARTS if any(old[key] != new[key] for key in part) for key in part}
+    preset, chosen = ({k: v for k, v in layer.items() if k not in replaced} for layer in (layers.preset, layers.chosen))
+    return Layers(method_layer(name), preset, chosen)

@@ -4,13 +4,14 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from fbp_jax.settings.base import base_config
-from fbp_jax.settings.methods import use_method
+from fbp_jax.settings.config import Layers, from_layers
+from fbp_jax.settings.keys import DEFAULTS
+from fbp_jax.settings.methods import method_layer
 
 # The paper's noise schedule in a tenth of the steps, so that a short run visits each step often enough.
 _SHORT_CHAIN = {"diffusion.num_steps": 100, "diffusion.beta_start": 1e-3, "diffusion.beta_end": 0.2}
 _CHECKED_MATRIX = {"data.val_share": 0.1, "correction.at_inference": "if_better"}
-_OWN = {"method": "panel", "data.split": "auto", "data.frame_faces": True}
+_OWN = {"method": "panel", "data.split": "auto", "data.frame_faces": "auto"}
 
 PRESETS: dict[str, dict[str, Any]] = {
     "scut5500": {"data.name": "scut5500"},
@@ -43,6 +44,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "miniature": True,
         "batch_size": 32,
         "prior.weights": "none",
+        "prior.embedding": "ridge",
         "prior.epochs": 12,
         "prior.optimizer": "adam",
         "prior.learning_rate": 3e-3,
@@ -58,8 +60,6 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 def preset(name: str) -> ConfigDict:
     """A fresh copy of a shipped recipe."""
-    config = base_config()
-    config.name = name
-    use_method(config, PRESETS[name].get("method", config.method))
-    config.update_from_flattened_dict(PRESETS[name])
-    return config
+    values = {"name": name} | PRESETS[name]
+    method = values.pop("method", DEFAULTS["method"])
+    return from_layers(Layers(method_layer(method), values, {}))

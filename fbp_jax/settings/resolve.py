@@ -1,8 +1,6 @@
 """From what the user typed to one checked config."""
 
-import copy
 import difflib
-import math
 import os
 import runpy
 from collections.abc import Mapping
@@ -12,47 +10,10 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from fbp_jax.errors import FbpError
-from fbp_jax.settings.base import base_config, flatten
-from fbp_jax.settings.methods import use_method
+from fbp_jax.settings.config import Layers, flatten, from_layers
+from fbp_jax.settings.keys import DEFAULTS, KEYS, Key
+from fbp_jax.settings.methods import layers_of, with_method
 from fbp_jax.settings.presets import PRESETS, preset
-
-_OPTIMIZERS = ("adam", "amsgrad", "nadam")
-_CHOICES = {
-    "precision": ("auto", "float32", "bfloat16"),
-    "data.split": ("random", "official_60_40", "cross_validation", "auto"),
-    "prior.optimizer": _OPTIMIZERS,
-    "prior.schedule": ("constant", "cosine"),
-    "correction.estimate": ("in_sample", "out_of_fold", "votes", "identity"),
-    "correction.at_inference": ("always", "if_better", "never"),
-    "diffusion.optimizer": _OPTIMIZERS,
-    "diffusion.sampler": ("ddim", "ancestral"),
-}
-# Inclusive limits. Any other number may be anything from 0 up.
-_LIMITS = {
-    "seed": (0, 2**31 - 1),
-    "batch_size": (2, math.inf),
-    "data.fold": (0, 5),
-    "data.test_share": (0, 0.9),
-    "data.val_share": (0, 0.5),
-    "data.image_size": (32, 1024),
-    "augment.jitter": (0, 1),
-    "prior.epochs": (1, math.inf),
-    "prior.components": (0, 128),
-    "correction.folds": (2, 20),
-    "diffusion.width": (1, math.inf),
-    "diffusion.num_steps": (2, math.inf),
-    "diffusion.beta_start": (1e-9, 0.999),
-    "diffusion.beta_end": (1e-9, 0.999),
-    "diffusion.epochs": (1, math.inf),
-    "diffusion.warmup_share": (0, 0.9),
-    "diffusion.clip_norm": (1e-9, math.inf),
-    "diffusion.ema": (0, 0.999999),
-    "diffusion.sampling_steps": (1, math.inf),
-    "diffusion.samples": (1, math.inf),
-    "diffusion.temperature": (1e-6, math.inf),
-}
-_TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
-_KINDS = {bool: "true or false", int: "a whole number", float: "a number"}
 
 
 def resolve(
@@ -68,25 +29,50 @@ def resolve(
         overrides["data.path"] = os.fspath(data)
     if config is None:
         config = "own" if overrides.get("data.path") else "demo"
-    resolved = copy.deepcopy(config) if isinstance(config, ConfigDict) else _load(config)
-    use_method(resolved, resolved.method, parts=())  # A config that names a method keeps the parts it chose.
-    named = overrides.pop("method", resolved.method)
-    use_method(resolved, method or named)
-    for key, value in overrides.items():
-        _override(resolved, key, value)
-    _check(resolved)
-    # A run is evaluated and resumed from other working directories.
-    for section, key in ((resolved.data, "path"), (resolved.data.read, "images")):
-        if section[key]:
-            section[key] = os.path.abspath(os.path.expanduser(section[key]))
+    layers = layers_of(config if isinstance(config, ConfigDict) else _load(config))
+    named = overrides.pop("method", layers.values["method"])
+    layers = with_method(layers, method or named)
+
+    known = layers.values
+    chosen = {name: value for name, value in layers.chosen.items() if name not in KEYS}
+    for name, value in ({k: v for k, v in layers.chosen.items() if k in KEYS} | overrides).items():
+        if name not in known:
+            close = difflib.get_close_matches(name, known, n=1)
+            raise FbpError(f"There is no config key {name!r}." + (f" Did you mean {close[0]!r}?" if close else ""))
+        chosen[name] = KEYS.get(name, Key(known[name], "", low=-float("inf"))).parse(name, value)
+    if "data.test_share" in chosen and (known | chosen)["data.split"] == "auto":
+        chosen["data.split"] = "random"
+    for name in ("data.path", "data.read.images"):  # A run is evaluated and resumed from other working directories.
+        if chosen.get(name):
+            chosen[name] = os.path.abspath(os.path.expanduser(chosen[name]))
+
+    resolved = from_layers(layers._replace(chosen=chosen))
+    if resolved.diffusion.sampling_steps > resolved.diffusion.num_steps:
+        raise FbpError("diffusion.sampling_steps cannot be more than diffusion.num_steps.")
+    if 0 < resolved.diffusion.encoder_image_size < 32:
+        raise FbpError("diffusion.encoder_image_size must be 32 or more, or 0 for the images' own size.")
     return resolved
+
+
+def idle_choices(config: ConfigDict) -> list[str]:
+    """A sentence for each key that the user set and that this config makes no use of."""
+    layers = layers_of(config)
+    uses = {name: KEYS[name].use for name in layers.chosen if name in KEYS}
+    return [
+        f"{name} has no effect on this {config.method} run: it is used only if {use.when}."
+        for name, use in uses.items()
+        if use and not use.holds(layers.values)
+    ]
 
 
 def from_stored(stored: Mapping[str, Any]) -> ConfigDict:
     """The config that a run saved. Keys added to the product since then take their defaults."""
-    config = base_config()
-    with config.unlocked():
-        config.update(stored)
+    values = flatten(stored)
+    before_format_3 = values.pop("defaults_from", None)
+    if before_format_3 and values["data.split"] == "auto" and values["data.test_share"] != DEFAULTS["data.test_share"]:
+        values["data.split"] = "random"
+    config = from_layers(Layers({}, {}, values))
+    config.__dict__["layers"] = None  # A run does not record which values were chosen.
     return config
 
 
@@ -99,35 +85,6 @@ def _load(source: str | Path) -> ConfigDict:
         config = runpy.run_path(str(source))["get_config"]()
     except Exception as error:
         raise FbpError(f"Could not call get_config() of {source}: {type(error).__name__}: {error}") from error
-    if not isinstance(config, ConfigDict) or flatten(base_config()).keys() - flatten(config).keys():
+    if not isinstance(config, ConfigDict) or KEYS.keys() - flatten(config).keys():
         raise FbpError(f"get_config() of {source} must return a preset, changed as you like; see configs/.")
     return config
-
-
-def _override(config: ConfigDict, key: str, value: Any) -> None:
-    known = flatten(config)
-    if key not in known:
-        close = difflib.get_close_matches(key, known, n=1)
-        raise FbpError(f"There is no config key {key!r}." + (f" Did you mean {close[0]!r}?" if close else ""))
-    kind = type(known[key])
-    try:
-        typed = _TRUTH[str(value).lower()] if kind is bool else kind(str(value))
-    except (KeyError, ValueError):
-        raise FbpError(f"{key} must be {_KINDS.get(kind, kind.__name__)}, not {value!r}.") from None
-    config.update_from_flattened_dict({key: typed})
-
-
-def _check(config: ConfigDict) -> None:
-    flat = flatten(config)
-    for key in flatten(base_config()):
-        value = flat[key]
-        if key in _CHOICES and value not in _CHOICES[key]:
-            raise FbpError(f"{key} must be one of {', '.join(_CHOICES[key])}, not {value!r}.")
-        low, high = _LIMITS.get(key, (0, math.inf))
-        if isinstance(value, int | float) and not (low <= value <= high and math.isfinite(value)):
-            allowed = f"{low} or more" if high == math.inf else f"from {low} to {high}"
-            raise FbpError(f"{key} must be {allowed}, not {value}.")
-    if config.diffusion.sampling_steps > config.diffusion.num_steps:
-        raise FbpError("diffusion.sampling_steps cannot be more than diffusion.num_steps.")
-    if 0 < config.diffusion.encoder_image_size < 32:
-        raise FbpError("diffusion.encoder_image_size must be 32 or more, or 0 for the images' own size.")

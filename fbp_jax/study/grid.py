@@ -18,16 +18,14 @@ from ml_collections import ConfigDict
 
 from fbp_jax.errors import FbpError
 from fbp_jax.run import Run
-from fbp_jax.settings.base import flatten
+from fbp_jax.settings.config import flatten
+from fbp_jax.settings.keys import affecting
 from fbp_jax.settings.resolve import resolve
 from fbp_jax.storage import digest
 from fbp_jax.study.spec import Choice, Study, slug
 
 MOST_CELLS = 10_000
 FAILURE = "failure.txt"
-
-# These say where things lie on one machine, or how often they are saved.
-_LOCAL = ("name", "defaults_from", "checkpoint_seconds", "data.path", "data.resident_mb", "data.read.images")
 
 
 @dataclass(frozen=True)
@@ -113,7 +111,7 @@ def distinct_cells(blocks: list[Block]) -> list[Cell]:
 
 def identity(config: ConfigDict) -> dict[str, Any]:
     """The settings on which a run's result depends, as its folder stores them."""
-    return json.loads(json.dumps({key: value for key, value in flatten(config).items() if key not in _LOCAL}))
+    return json.loads(json.dumps(affecting(flatten(config), "results", "data")))
 
 
 def parse_shard(text: str) -> tuple[int, int]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fbp_jax.errors import listing
-from fbp_jax.storage import replacing
+from fbp_jax.results_files import publish_text, withdraw
 from fbp_jax.study import formats, tables
 from fbp_jax.study.figures import figures
 from fbp_jax.study.grid import Block
@@ -28,28 +28,23 @@ def write_results(study: Study, blocks: list[Block], overrides: Mapping[str, Any
         if same := [table for table in every if table.file == name and table.records]:
             formats.write_sheet(folder / f"{name}.csv", same)
         else:
-            (folder / f"{name}.csv").unlink(missing_ok=True)
+            withdraw(folder / f"{name}.csv")
 
-    for kind in FIGURES:
-        for old in folder.glob(f"{kind}-*.svg"):
-            old.unlink()
     captions = []
     for number, figure in enumerate(figures(study, summaries), 1):
         stem = f"{figure.kind}-{number}-{slug(figure.caption.rpartition(': ')[0])}"
         files = [f"{stem}-{letter}.svg" for letter in "ab"[: len(figure.panels)]]
         for file, panel in zip(files, figure.panels, strict=True):
-            _write(folder / file, panel)
+            publish_text(folder / file, panel)
         captions.append((figure.caption, files))
+    for old in [path for kind in FIGURES for path in folder.glob(f"{kind}-*.svg")]:
+        if not any(old.name in files for _, files in captions):
+            withdraw(old)
 
     changed = ", ".join(f"{key}={value}" for key, value in overrides.items() if key != "data.path")
     notes = [study.note, changed and f"Set on the command line, for every run: {changed}."]
-    _write(folder / "tables.md", formats.markdown(study.title, notes, shown, captions))
-    _write(folder / "tables.tex", formats.latex([table for table in shown if table.file != "missing"]))
+    publish_text(folder / "tables.md", formats.markdown(study.title, notes, shown, captions))
+    publish_text(folder / "tables.tex", formats.latex([table for table in shown if table.file != "missing"]))
     if waiting := [f"{cell.title}: {why}" for cell, why in missing if not why.startswith("Failed")]:
         log.info("Left out of the tables:\n%s", listing(waiting, 5))
     return len(missing)
-
-
-def _write(path: Path, text: str) -> None:
-    with replacing(path) as scratch:
-        scratch.write_text(text, encoding="utf-8", errors="backslashreplace")

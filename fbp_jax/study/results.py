@@ -26,7 +26,7 @@ class Result:
     sample: Sample
     times: dict[str, float]  # seconds, by column
     curve: list[dict[str, Any]]  # the denoiser's training records
-    doubted: np.ndarray | None  # [2, n] the rows in the audit's top fifth, and whether each one's label is wrong
+    doubted: np.ndarray | None  # [2, n] each unit in the audit's top fifth, and whether the label is wrong
 
     @property
     def figures(self) -> dict[str, float]:
@@ -94,6 +94,8 @@ def _read(cell: Cell, audit: bool) -> Result:
     outputs, seconds = run.arrays("outputs"), run.metrics["seconds"]
     if not len(outputs["rows"]):
         raise FbpError("It trained on every image, so it has no held-out figures.")
+    if "unit" not in outputs:  # Formats 1 and 2
+        outputs["unit"] = run.units[outputs["rows"]]
     times = {column: seconds[stage] for column, stage in STAGES.items() if stage in seconds}
     times["total_time"] = sum(seconds.values())
     curve = [record for record in run.curves() if record["stage"] == "diffusion"]
@@ -105,7 +107,7 @@ def _doubted(run: Run) -> np.ndarray:
     """The run saw a few of each image's votes, so the majority of all of them tells which labels were wrong."""
     ranked = run.arrays("out_of_fold")["rows"][Audit(run).order]
     rows = ranked[: -(-len(ranked) // 5)]
-    return np.stack([rows, run.training_dataset.labels[rows] != run.dataset.labels[rows]])
+    return np.stack([run.units[rows], run.training_dataset.labels[rows] != run.dataset.labels[rows]])
 
 
 def _summary(line: Line, results: dict[Path, Result]) -> Summary:

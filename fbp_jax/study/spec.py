@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from fbp_jax.errors import FbpError
-from fbp_jax.settings.base import flatten
+from fbp_jax.settings.config import flatten
 from fbp_jax.settings.presets import PRESETS
 from fbp_jax.study.columns import BASELINES, COLUMNS, USUAL
 

@@ -1,6 +1,7 @@
 """Figures over folds and seeds, with intervals and paired tests.
 
-The image is the unit throughout: one that several runs were tested on is one piece of evidence, not several.
+An image, with its copies and the other photos of its subject, is one piece of evidence, however many runs were
+tested on it.
 """
 
 from collections.abc import Mapping, Sequence
@@ -13,6 +14,7 @@ from scipy import stats
 from fbp_jax import metrics
 from fbp_jax.data.dataset import Dataset
 from fbp_jax.readout import interval_scores, log_losses
+from fbp_jax.resampling import bootstrap, unit_totals
 
 
 class Estimate(NamedTuple):
@@ -37,6 +39,10 @@ class Sample:
     def images(self) -> np.ndarray:
         """[N] their rows in the whole dataset."""
         return self.outputs["rows"]
+
+    @property
+    def units(self) -> np.ndarray:
+        return self.outputs["unit"]
 
     def of_group(self, name: str) -> Self:
         rows = np.flatnonzero(np.asarray(self.data.groups) == name)
@@ -63,41 +69,39 @@ def count_images(samples: Sequence[Sample]) -> int:
 
 
 def estimate(samples: Sequence[Sample]) -> dict[str, Estimate]:
-    """Each figure's mean over the runs. A resampled image enters every run that was tested on it."""
-    images = np.unique(np.concatenate([sample.images for sample in samples]))
-    places = [np.searchsorted(images, sample.images) for sample in samples]
+    """Each figure's mean over the runs. A resampled unit enters every run that was tested on it."""
+    units = np.unique(np.concatenate([sample.units for sample in samples]))
+    places = [np.searchsorted(units, sample.units) for sample in samples]
 
     each = [sample.figures() for sample in samples]
     shared = [name for name in each[0] if all(name in figures for figures in each)]
 
     def mean_over_runs(drawn: np.ndarray) -> metrics.Figures:
-        times = np.bincount(drawn, minlength=len(images))
+        times = np.bincount(drawn, minlength=len(units))
         chosen = [np.repeat(np.arange(len(place)), times[place]) for place in places]
         found = [sample.figures(rows) for sample, rows in zip(samples, chosen, strict=True) if len(rows)]
         return {name: sum(figures[name] for figures in found) / len(found) for name in shared}
 
-    intervals = metrics.bootstrap(mean_over_runs, len(images))
-    return {name: Estimate(v, *intervals[name]) for name, v in mean_over_runs(np.arange(len(images))).items()}
+    intervals = bootstrap(mean_over_runs, units)
+    return {name: Estimate(v, *intervals.get(name, ())) for name, v in mean_over_runs(np.arange(len(units))).items()}
 
 
-def pooled_mean(images: np.ndarray, values: np.ndarray) -> Estimate:
-    """The mean of `values`, several of which may belong to one image."""
-    image = np.unique(images, return_inverse=True)[1]
-    counts, totals = np.bincount(image), np.bincount(image, values)
-    ends = metrics.bootstrap(lambda rows: {"mean": totals[rows].sum() / counts[rows].sum()}, len(counts))
-    return Estimate(float(totals.sum() / counts.sum()), *ends["mean"])
+def pooled_mean(units: np.ndarray, values: np.ndarray) -> Estimate:
+    """The mean of `values`, several of which may belong to one unit."""
+    ends = bootstrap(lambda rows: {"mean": values[rows].mean()}, units)
+    return Estimate(float(values.mean()), *ends.get("mean", ()))
 
 
 def compare(pairs: Sequence[tuple[Sample, Sample]], prefix: str = "") -> dict[str, Difference]:
     """Each pair's first less its second's outputs with this prefix, in every measure that all of them have."""
-    images = np.concatenate([ours.images for ours, _ in pairs])
+    units = np.concatenate([ours.units for ours, _ in pairs])
     measured, found = [(ours.per_image(""), theirs.per_image(prefix)) for ours, theirs in pairs], {}
     for name in measured[0][0]:
         if all(name in side for pair in measured for side in pair):
             gaps = np.concatenate([ours[name] - theirs[name] for ours, theirs in measured])
-            totals = np.bincount(np.unique(images, return_inverse=True)[1], gaps)
+            totals = unit_totals(gaps, units)
             p = sign_flip_p(totals.round().astype(int)) if name == "accuracy" else t_test_p(totals)
-            found[name] = Difference(pooled_mean(images, gaps), p)
+            found[name] = Difference(pooled_mean(units, gaps), p)
     return found
 
 

@@ -14,8 +14,8 @@ from fbp_jax.study.spec import Study
 from fbp_jax.study.statistics import Estimate, Sample
 
 _INTERVALS = (
-    "Means over the runs, with 95% intervals from resampling the test images; an image that several runs "
-    "share is drawn for all of them together."
+    "Means over the runs, with 95% intervals from resampling the test images. Copies, and photos of one "
+    "subject, are drawn together, and for all the runs that share them."
 )
 _NOTES = {
     "training_time": "Training time is the diffusion stage's, without the prior.",
@@ -29,7 +29,7 @@ _MEASURES = {
 }
 _TESTS = (
     "The row less what it is set against, on the same images. Accuracy: McNemar's exact test, extended to "
-    "flip all of an image's runs together where seeds repeat it. The others: a paired t-test over images. "
+    "flip together an image's copies, its subject's other photos and its runs. The others: a paired t-test. "
     "Holm's correction is over the lines of this table, for each measure."
 )
 

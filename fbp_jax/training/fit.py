@@ -29,9 +29,11 @@ def fit_model(job: Job, model: Model) -> tuple[Tree, Arrays]:
 
     prior, columns = learning.prior.fit(job)
     with job.trainer.timing(job.stage_name("transition")):
-        seen = _ask_prior(model, prior, feed, split.train, columns, ("probs", "score", "mean", "difficulty"))
-        matrix = _estimate_transition(job, model, learning, prior, columns, seen["probs"])
-        log.info("%s: mean diagonal %.3f", job.stage_name("transition"), matrix.diagonal().mean())
+        seen = _ask_prior(
+            model, prior, feed, split.train, columns, ("probs", "score", "mean", "condition", "difficulty")
+        )
+        matrix, counted = _estimate_transition(job, model, learning, prior, columns, seen["probs"])
+        log.info("%s: mean diagonal %.3f", job.stage_name("transition"), matrix.diagonal()[counted].mean())
         constants, target_columns = model.target.fit(job, seen)
 
     in_loss = matrix if config.correction.in_loss else np.eye(len(matrix), dtype=np.float32)
@@ -54,15 +56,20 @@ def fit_model(job: Job, model: Model) -> tuple[Tree, Arrays]:
     with job.trainer.timing(job.stage_name("calibration")):
         out_of_fold = _out_of_fold(job, model, prior, columns)
         accuracy = float((out_of_fold["probs"].argmax(1) == job.data.labels[split.known]).mean())
+        majority = np.bincount(job.data.labels[split.known]).max() / len(split.known)
+        if not len(split.test) and not model.prior.sees_images and accuracy <= majority:
+            log.warning(
+                "Out of fold, the prior's accuracy is no better than the majority class's, %.1f%%.", 100 * majority
+            )
         rows = _calibration_rows(split, config.diffusion.target == "histogram")
         raw = raw_outputs(model, devices.place(weights), feed, rows, columns)
         is_val = np.isin(rows, split.val)
         weights["readout"] = readout.calibrate(
-            raw, job.data.take(rows), is_val, matrix, config.correction.at_inference, accuracy
-        )
+            raw, job.data.take(rows), job.unit[rows], is_val, matrix, config.correction.at_inference, accuracy
+        ) | {"counted": counted}
         typical = spaced(split.known, _MOST_TYPICAL_IMAGES)
         embeddings = _ask_prior(model, weights["prior"], feed, typical, columns, ("embedding",))["embedding"]
-        weights["novelty"] = novelty.fit(embeddings)
+        weights["novelty"] = novelty.fit(embeddings, job.unit[typical])
     return weights, out_of_fold
 
 
@@ -89,14 +96,17 @@ def _ask_prior(
 
 def _estimate_transition(
     job: Job, model: Model, learning: Model, prior: Tree, columns: Columns, probs: np.ndarray
-) -> np.ndarray:
-    """`probs` are the prior's on the training rows: in-sample from a trained prior, held out from a ridge."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """The matrix, and which of its rows were counted from any image.
+
+    `probs` are the prior's on the training rows: in-sample from a trained prior, held out from a ridge.
+    """
     settings, rows, feed = job.config.correction, job.split.train, job.trainer.feed
     labels, identity = job.data.labels[rows], np.eye(len(job.data.scale), dtype=np.float32)
     if settings.estimate == "identity":
-        return identity
+        return identity, np.ones(len(identity), bool)
     if settings.estimate == "votes":
-        return transition.estimate(labels, job.data.histograms[rows])
+        return transition.estimate(labels, job.data.histograms[rows]), identity[labels].any(0)
     if settings.estimate == "in_sample" and "held_out" in columns:
         probs = _ask_prior(model, prior, feed, rows, {"features": columns["features"]}, ("probs",))["probs"]
     if settings.estimate == "out_of_fold" and "held_out" not in columns:
@@ -105,7 +115,7 @@ def _estimate_transition(
             rest = Split(np.setdiff1d(rows, part), rows[:0], part)
             other, _ = learning.prior.fit(dataclasses.replace(job, split=rest, name=job.stage_name(f"part{number}")))
             probs[np.searchsorted(rows, part)] = _ask_prior(model, other, feed, part, {}, ("probs",))["probs"]
-    return transition.estimate(probs.argmax(1), identity[labels])
+    return transition.estimate(probs.argmax(1), identity[labels]), identity[probs.argmax(1)].any(0)
 
 
 def _out_of_fold(job: Job, model: Model, prior: Tree, columns: Columns) -> Arrays:

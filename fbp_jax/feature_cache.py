@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import tempfile
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -15,9 +16,10 @@ from fbp_jax import devices
 from fbp_jax.data.feed import Feed
 from fbp_jax.features import VERSION, Source, sources
 from fbp_jax.progress import Progress
-from fbp_jax.storage import cache_dir, digest, replacing
+from fbp_jax.storage import cache_dir, digest, replacing, writing_to_cache
 
 
+@writing_to_cache()
 def cached_features(config: ConfigDict, variables: Mapping[str, Any], feed: Feed) -> np.ndarray:
     """[N, D] what `features.extract` gives for the feed's images, mapped from disk."""
     count, size, each = len(feed.prepared.dataset), feed.prepared.size, sources(config)
@@ -48,13 +50,8 @@ def _fill(features: np.ndarray, source: Source, variables: Any, feed: Feed) -> N
     order = np.argsort(hashes)
     buckets = np.split(order, np.unique(hashes[order].astype("U2"), return_index=True)[1][1:])
     files = [folder / f"{digest(hashes[rows].tolist())}.npy" for rows in buckets]
-    missing = devices.largest([not file.exists() for file in files])
-    pending = []
-    for rows, file, absent in zip(buckets, files, missing, strict=True):
-        if absent:
-            pending.append((rows, file))
-        else:
-            features[rows] = np.load(file)
+    missing = devices.largest([not _read(file, features, rows) for rows, file in zip(buckets, files, strict=True)])
+    pending = list(itertools.compress(zip(buckets, files, strict=True), missing))
     if not pending:
         return
 
@@ -71,3 +68,12 @@ def _fill(features: np.ndarray, source: Source, variables: Any, feed: Feed) -> N
                 if devices.is_main():
                     with replacing(file) as scratch:
                         np.save(scratch, features[bucket])
+
+
+def _read(file: Path, features: np.ndarray, rows: np.ndarray) -> bool:
+    """Copy a bucket into its rows. False if its file is missing or cut short."""
+    try:
+        features[rows] = np.load(file)
+    except (FileNotFoundError, EOFError, ValueError):
+        return False
+    return True

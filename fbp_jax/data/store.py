@@ -19,10 +19,13 @@ class _PlainWriter(ExampleWriter):
     """Uncompressed: photos shrink little, and compressing them would take longer than decoding did."""
 
     def write(self, path: Any, examples: Iterable[tuple[Any, bytes]]) -> None:
-        writer = ArrayRecordWriter(str(path), "group_size:1,uncompressed")
-        for _, record in examples:
-            writer.write(record)
-        writer.close()
+        try:
+            writer = ArrayRecordWriter(str(path), "group_size:1,uncompressed")
+            for _, record in examples:
+                writer.write(record)
+            writer.close()
+        except RuntimeError as error:  # ArrayRecord's way to report a full disk
+            raise OSError(str(error).partition(";")[0]) from error
 
 
 class RatedImages(tfds.core.dataset_builder.ShardBasedBuilder):

@@ -8,10 +8,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from fbp_jax.errors import FbpError, listing
-from fbp_jax.storage import replacing
+from fbp_jax.storage import locked, replacing
 from fbp_jax.study.grid import FAILURE, Cell, distinct_cells, lay_out, parse_shard, share_of
 from fbp_jax.study.output import write_results
 from fbp_jax.study.spec import read_study, slug
@@ -55,7 +53,7 @@ def run_study(
 
     folder = workdir / "results" / slug(file.stem)
     folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / ".lock"):  # Cells are read under it, so the last shard to write sees them all.
+    with locked(folder / ".lock"):  # Cells are read under it, so the last shard to write sees them all.
         missing = write_results(study, blocks, overrides, folder)
     log.info("%d of %d cells have results. See %s", len(cells) - missing, len(cells), folder / "tables.md")
     if failed:
@@ -87,7 +85,7 @@ def _attempt(cell: Cell, shared: Path) -> str:
     with ExitStack() as stack:
         cell.folder.mkdir(parents=True, exist_ok=True)
         # Another study in this folder may be training the same cell: wait for it.
-        devices.on_main(lambda: stack.enter_context(FileLock(cell.folder / ".cell.lock")))
+        devices.on_main(lambda: stack.enter_context(locked(cell.folder / ".cell.lock")))
         finished, failure, reason = cell.finished, cell.folder / FAILURE, ""
         if finished and not failure.exists() and (absence := _unreadable(cell)):
             log.warning("Kept as it finished, though its data could not be checked: %s", absence)

@@ -16,13 +16,13 @@ from typing import Any
 
 import jax
 import numpy as np
-from filelock import FileLock
 from flax import serialization
 
 from fbp_jax import checkpoints, devices
 from fbp_jax.data.feed import Batch, Columns, Feed
 from fbp_jax.errors import FbpError, Stopped
 from fbp_jax.progress import Progress, duration
+from fbp_jax.storage import locked
 from fbp_jax.training.journal import Journal
 from fbp_jax.training.optimizers import Metrics, Tree
 
@@ -133,10 +133,16 @@ class Trainer:
         with ExitStack() as stack:
             if self.shared:
                 self.shared.mkdir(parents=True, exist_ok=True)
-                devices.on_main(lambda: stack.enter_context(FileLock(folder.with_suffix(".lock"))))
-            return jax.device_get(self._fit(stage, folder, stack.enter_context(_catching_stop())))
+                devices.on_main(lambda: stack.enter_context(locked(folder.with_suffix(".lock"))))
+            with _catching_stop() as stops:
+                state, saved = self._fit(stage, folder, stops)
+        # Only now, when the handlers are gone, can no further signal slip into the list.
+        if stop := int(devices.largest(max(stops, default=0))):
+            raise Stopped(f"Saved {stage.name} at step {saved:,}. The same command goes on from there.", stop)
+        return jax.device_get(state)
 
-    def _fit(self, stage: Stage, folder: Path, stops: list[int]) -> Tree:
+    def _fit(self, stage: Stage, folder: Path, stops: list[int]) -> tuple[Tree, int]:
+        """Train to the end, or until `stops` holds a signal. Returns the state and its step, which is saved."""
         began = last_saved = time.monotonic()
         saved = int(devices.largest(checkpoints.latest_step(folder)))
         state, past = self._restore(stage, folder, saved) if saved else (initial_state(stage, self.seed), {})

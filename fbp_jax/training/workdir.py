@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
 from ml_collections import ConfigDict
 
 from fbp_jax.data.dataset import Dataset
@@ -15,7 +14,7 @@ from fbp_jax.data.splits import Split
 from fbp_jax.errors import FbpError, listing
 from fbp_jax.run import FORMAT, Run
 from fbp_jax.settings.base import flatten
-from fbp_jax.storage import write_arrays, write_json
+from fbp_jax.storage import locked, write_arrays, write_json
 from fbp_jax.version import VERSION
 
 # These change where things are or how fast they go, and never the result.
@@ -32,15 +31,8 @@ def exclusive(folder: Path) -> Iterator[None]:
     if folder.exists() and not folder.is_dir():
         raise FbpError(f"{folder} is a file. --workdir needs a folder.")
     folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / ".lock", timeout=0)
-    try:
-        lock.acquire()
-    except Timeout:
-        raise FbpError(f"Another job is working in {folder}. Wait for it, or choose another --workdir.") from None
-    try:
+    with locked(folder / ".lock", f"Another job is working in {folder}. Wait for it, or choose another --workdir."):
         yield
-    finally:
-        lock.release()
 
 
 def require_same_config(folder: Path, config: ConfigDict) -> None:

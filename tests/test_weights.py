@@ -2,8 +2,9 @@
 
 import functools
 import logging
+import re
 
-import huggingface_hub
+import huggingface_hub.constants
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from parity import cases
 
 from fbp_jax.errors import FbpError
+from fbp_jax.models.backbones import BACKBONES
 from fbp_jax.models.layouts import Layout
 from fbp_jax.models.weights import fetch_weights, load_weights
 
@@ -24,16 +26,17 @@ def tensors():
 
 @pytest.fixture
 def hub(monkeypatch, tmp_path, tensors):
-    """Stands in for the hub, which has only lab/lenet. Lists the names asked for."""
+    """Stands in for the hub, which has only lab/lenet. Lists the names and revisions asked for."""
     asked = []
 
-    def download(name, file, local_dir):
-        asked.append(name)
+    def download(name, file, local_dir, revision=None, force_download=False):
+        asked.append((name, revision))
         if name != "lab/lenet":
             raise ConnectionError("no route to host\nand many more lines")
         cases.save(tensors, local_dir)
 
     monkeypatch.setenv("FBP_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
     return asked
 
@@ -98,7 +101,48 @@ def test_a_wrong_path_is_not_sent_to_the_hub(source, hub, tmp_path, monkeypatch)
 def test_a_download_happens_once(hub, tmp_path):
     assert fetch_weights("lenet", "lab/lenet").is_relative_to(tmp_path / "cache" / "weights")
     assert set(load_weights("lenet", "lab/lenet")) == {"params", "batch_stats"}
-    assert hub == ["lab/lenet"]
+    assert hub == [("lab/lenet", None)]
+
+
+@pytest.mark.parametrize("length", [0, 5000])
+def test_a_download_that_was_cut_short_is_made_again(length, hub):
+    path = fetch_weights("lenet", "lab/lenet")
+    whole = path.read_bytes()
+    path.write_bytes(whole[:length])
+    assert fetch_weights("lenet", "lab/lenet").read_bytes() == whole
+
+
+def test_whole_weights_in_the_cache_are_used_whoever_put_them_there(hub, tensors, tmp_path):
+    folder = tmp_path / "cache/weights/timm--resnet18.a1_in1k"
+    folder.mkdir(parents=True)
+    cases.save(tensors, folder)
+    assert fetch_weights("resnet18", "default").parent == folder and hub == []
+
+
+@pytest.mark.parametrize("backbone", ["resnet18", "dinov2_small", "dinov2_base", "siglip_base", "siglip2_base"])
+def test_default_weights_are_one_commit_which_the_hubs_own_cache_may_hold(backbone, hub, tensors, tmp_path):
+    with pytest.raises(FbpError, match="no route to host"):
+        fetch_weights(backbone, "default")
+    [(name, revision)] = hub
+    assert name == BACKBONES[backbone].hub_name and re.fullmatch("[0-9a-f]{40}", revision)
+
+    snapshot = tmp_path / "hub" / f"models--{name.replace('/', '--')}" / "snapshots" / revision
+    snapshot.mkdir(parents=True)
+    (snapshot / "model.safetensors").write_bytes(b"cut short")
+    with pytest.raises(FbpError, match="no route to host"):
+        fetch_weights(backbone, "default")
+    cases.save(tensors, snapshot)
+    path = fetch_weights(backbone, "default")
+    assert path.is_relative_to(tmp_path / "cache") and path.read_bytes() == (snapshot / path.name).read_bytes()
+
+
+def test_an_unpinned_name_is_found_in_the_hubs_own_cache(hub, tensors, tmp_path):
+    repository = tmp_path / "hub/models--lab--other"
+    for folder in ("refs", "snapshots/abc"):
+        (repository / folder).mkdir(parents=True)
+    (repository / "refs/main").write_text("abc")
+    cases.save(tensors, repository / "snapshots/abc")
+    assert set(load_weights("lenet", "lab/other")) == {"params", "batch_stats"} and hub == []
 
 
 def test_a_failed_download_names_the_ways_out_and_is_tried_again(hub):
@@ -107,7 +151,7 @@ def test_a_failed_download_names_the_ways_out_and_is_tried_again(hub):
             fetch_weights("mobilevit_xs", "default")
     for way_out in ("weights=PATH", "fbp fetch", "$FBP_CACHE_DIR", "weights=none", "--config scut5500_cpu"):
         assert way_out in str(error.value)
-    assert hub == ["timm/mobilevit_xs.cvnets_in1k"] * 2
+    assert hub == [("timm/mobilevit_xs.cvnets_in1k", None)] * 2
 
 
 def test_a_backbone_without_published_weights_says_so():

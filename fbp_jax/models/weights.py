@@ -3,6 +3,7 @@
 import functools
 import logging
 import re
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,14 @@ from fbp_jax.models.layouts import Layout
 log = logging.getLogger("fbp_jax")
 
 FILE_NAME = "model.safetensors"
+# The commit to download. Any other hub name is taken from its main branch.
+REVISIONS = {
+    "facebook/dinov2-base": "f9e44c814b77203eaa57a6bdbbd535f21ede1415",
+    "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    "google/siglip-base-patch16-224": "7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed",
+    "google/siglip2-base-patch16-224": "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2",
+    "timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+}
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _FILE_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".ckpt")
 # Axis orders from a Flax kernel to PyTorch's, by rank.
@@ -50,11 +59,17 @@ def fetch_weights(backbone: str, source: str) -> Path:
 
 def _download(hub_name: str) -> Path:
     def build(folder: Path) -> None:
-        from huggingface_hub import hf_hub_download
+        from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
+        revision = REVISIONS.get(hub_name)
+        in_hub_cache = try_to_load_from_cache(hub_name, FILE_NAME, revision=revision)
+        if isinstance(in_hub_cache, str) and _holds_whole_file(Path(in_hub_cache).parent):
+            shutil.copyfile(in_hub_cache, folder / FILE_NAME)  # Other nodes may see our cache and not the hub's.
+            return
         log.info("Downloading %s", hub_name)
         try:
-            hf_hub_download(hub_name, FILE_NAME, local_dir=folder)
+            # Unless forced, the client would copy a damaged file from its cache.
+            hf_hub_download(hub_name, FILE_NAME, revision=revision, local_dir=folder, force_download=True)
         except Exception as error:  # The hub's client passes on the errors of whichever HTTP library it uses.
             reason = str(error.__cause__ or error).strip().partition("\n")[0]
             ways_out = [
@@ -67,7 +82,16 @@ def _download(hub_name: str) -> Path:
                 f"Could not download the weights {hub_name} ({reason}). Ways out:\n{listing(ways_out)}"
             ) from error
 
-    return storage.cached("weights", hub_name.replace("/", "--"), build) / FILE_NAME
+    return storage.cached("weights", hub_name.replace("/", "--"), build, _holds_whole_file) / FILE_NAME
+
+
+def _holds_whole_file(folder: Path) -> bool:
+    """Opening a safetensors file checks its length against its header, whichever program wrote it."""
+    try:
+        with safe_open(folder / FILE_NAME, "numpy"):
+            return True
+    except (FileNotFoundError, SafetensorError):
+        return False
 
 
 def load_weights(backbone: str, source: str) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 # Run `make install CUDA=1` and `fbp fetch` on a login node first. See docs/cluster.md.
 #SBATCH --job-name=fbp
 #SBATCH --nodes=1
-# One task for each GPU, with every GPU of the node visible to all of its tasks.
+# A node's tasks share its GPUs equally.
 #SBATCH --ntasks-per-node=4
 #SBATCH --gpus-per-node=4
 #SBATCH --cpus-per-task=4
@@ -18,4 +18,5 @@ set -euo pipefail
 : "${FBP_CACHE_DIR:?Set FBP_CACHE_DIR to the folder that fbp fetch filled, on a disk that every node sees.}"
 export HF_HUB_OFFLINE=1
 
-srun --kill-on-bad-exit=1 .venv/bin/fbp train "$@"
+# In Slurm 22.05, srun does not inherit --cpus-per-task.
+srun --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" --kill-on-bad-exit=1 .venv/bin/fbp train "$@"

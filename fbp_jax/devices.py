@@ -1,22 +1,22 @@
-"""The devices and processes that a job runs on: joining them, and placing arrays on them."""
+"""The devices and processes that a job runs on: starting them, and placing arrays on them."""
 
 import functools
-import importlib.util
 import logging
 import math
-import os
-import shutil
-import subprocess
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax._src import compilation_cache
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from threadpoolctl import threadpool_limits
 
+from fbp_jax import cluster
 from fbp_jax.errors import FbpError
 from fbp_jax.storage import cache_dir
 
@@ -24,6 +24,7 @@ log = logging.getLogger("fbp_jax")
 
 _PIXELS_IN_CACHE = 256 * 256
 _WEIGHTS_IN_CACHE = 4_000_000
+_read_program = compilation_cache.get_executable_and_time
 
 
 @functools.cache
@@ -32,11 +33,14 @@ def start(*, join: bool = True) -> None:
     if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(cache_dir() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+    # XLA's own caches would go into the same folder, and GPU jobs that share them are reported to crash.
+    jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
+    compilation_cache.get_executable_and_time = _read_or_drop_program
     if join and not jax.distributed.is_initialized():
-        _join()
+        cluster.join()
     if not is_main():
         log.setLevel(logging.ERROR)
-    if on_cpu() and not jax.config.values["jax_platforms"] and _has_nvidia_gpu():
+    if on_cpu() and not jax.config.values["jax_platforms"] and cluster.gpus():
         raise FbpError(
             "This machine has an NVIDIA GPU, but JAX cannot use it. Install the CUDA build with "
             '`pip install "jax[cuda12]"` (or `make install CUDA=1`); it needs driver 525 or later, and no '
@@ -44,28 +48,13 @@ def start(*, join: bool = True) -> None:
         )
 
 
-def _join() -> None:
-    if address := os.environ.get("FBP_COORDINATOR"):
-        try:
-            count, index = int(os.environ["FBP_NUM_PROCESSES"]), int(os.environ["FBP_PROCESS_ID"])
-        except (KeyError, ValueError):
-            raise FbpError("FBP_COORDINATOR needs FBP_NUM_PROCESSES and FBP_PROCESS_ID, as numbers.") from None
-        jax.distributed.initialize(
-            address, count, index, cluster_detection_method="deactivate", coordinator_bind_address=address
-        )
-    elif int(os.environ.get("SLURM_STEP_NUM_TASKS", "1")) > 1 or _has_tpu():
-        jax.distributed.initialize()
-
-
-def _has_tpu() -> bool:
-    chips = Path("/dev/accel0").exists() or Path("/dev/vfio/0").exists()
-    return chips and importlib.util.find_spec("libtpu") is not None
-
-
-def _has_nvidia_gpu() -> bool:
-    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1", "NoDevFiles") or not shutil.which("nvidia-smi"):
-        return False
-    return subprocess.run(["nvidia-smi", "-L"], capture_output=True, check=False).stdout.startswith(b"GPU")
+def _read_or_drop_program(cache_key: str, *args: Any, **kwargs: Any) -> Any:
+    """JAX never replaces a program in its cache, even one that a killed job or a full disk cut short."""
+    try:
+        return _read_program(cache_key, *args, **kwargs)
+    except Exception:  # The kind depends on the compression, and on where the file ends.
+        Path(jax.config.values["jax_compilation_cache_dir"], f"{cache_key}-cache").unlink(missing_ok=True)
+        return None, None
 
 
 def on_cpu() -> bool:
@@ -97,11 +86,18 @@ def on_main(action: Callable[[], object]) -> None:
 
 
 def training_dtype(precision: str) -> Any:
-    """What networks compute in while they train. Inference, and all diffusion arithmetic, is float32."""
+    """What networks compute in while they train. Inference, and all diffusion arithmetic, is on float32 arrays."""
     if precision != "auto":
         return jnp.dtype(precision)
     capability = float(getattr(jax.local_devices()[0], "compute_capability", 0))
     return jnp.dtype("bfloat16" if jax.default_backend() == "tpu" or capability >= 8 else "float32")
+
+
+def one_blas_thread() -> AbstractContextManager:
+    """Keep NumPy's and SciPy's linear algebra to one thread, since on busy cores several mostly wait for each other."""
+    import scipy.linalg  # noqa: F401  SciPy brings its own BLAS, and only a loaded one is limited.
+
+    return threadpool_limits(1, "blas")
 
 
 def inference_batch() -> int:

@@ -3,34 +3,26 @@
 import json
 import shutil
 import signal
+from types import SimpleNamespace
 
+import jax.numpy as jnp
+import numpy as np
 import pytest
-from support import TINY, demo_table, finish, start
+from jobs import Job, at_record, fbp
+from support import TINY, demo_table
 
 from fbp_jax import checkpoints
 from fbp_jax.cli import main
+from fbp_jax.data.feed import Feed
+from fbp_jax.errors import Stopped
 from fbp_jax.run import Run
+from fbp_jax.training import loop
 from fbp_jax.training.workdir import exclusive
 
 
-def at_record(stage, step, action):
-    """A prelude that does `action` when this step is logged."""
-    return f"""
-import os, resource, signal
-from fbp_jax.training.journal import Journal
-write = Journal.write
-def hooked(self, stage, record):
-    write(self, stage, record)
-    if (stage, record["step"]) == ({stage!r}, {step}):
-        {action}
-Journal.write = hooked
-"""
-
-
 def mid_write(ending):
-    """A prelude that is killed with this checkpoint's arrays on disk, but before orbax has finalised it."""
+    """Code that kills training with this checkpoint's arrays on disk, but before orbax has finalised it."""
     return f"""
-import os, signal
 import orbax.checkpoint as ocp
 finalize = ocp.PyTreeCheckpointHandler.finalize
 def hooked(self, directory):
@@ -50,7 +42,7 @@ def command(tmp_path_factory):
 @pytest.fixture(scope="module")
 def unbroken(command, tmp_path_factory):
     folder = tmp_path_factory.mktemp("unbroken")
-    assert main([*command, "--workdir", str(folder)]) == 0
+    Job(fbp(*command, "--workdir", folder)).finish()
     assert Run(folder).curves()[-1]["step"] == 20
     return folder
 
@@ -61,16 +53,16 @@ def test_a_run_broken_in_every_way_ends_bit_for_bit_as_an_unbroken_one(command, 
     def saved(stage):
         return sorted(path.name for path in (tmp_path / "resume" / stage).glob("[0-9]*"))
 
-    finish(start(*command, prelude=at_record("prior", 5, "signal.raise_signal(signal.SIGTERM)")), 143)
+    Job(at_record("prior", 5, "signal.raise_signal(signal.SIGTERM)") + fbp(*command)).finish(143)
     assert saved("prior") == ["5"]
-    finish(start(*command, always, prelude=mid_write("prior/.20.partial")), -signal.SIGKILL)
+    Job(mid_write("prior/.20.partial") + fbp(*command, always)).finish(-signal.SIGKILL)
     assert saved("prior") == ["15"]
-    finish(start(*command, prelude=at_record("diffusion", 5, "signal.raise_signal(signal.SIGINT)")), 130)
+    Job(at_record("diffusion", 5, "signal.raise_signal(signal.SIGINT)") + fbp(*command)).finish(130)
     no_room = "resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))"
-    assert "Could not write" in finish(start(*command, always, prelude=at_record("diffusion", 15, no_room)), 1)
+    assert "Could not write" in Job(at_record("diffusion", 15, no_room) + fbp(*command, always)).finish(1)
     assert saved("diffusion") == ["10"]
-    finish(start(*command, prelude=mid_write(".checkpoint.partial")), -signal.SIGKILL)
-    assert main([*map(str, command)]) == 0
+    Job(mid_write(".checkpoint.partial") + fbp(*command)).finish(-signal.SIGKILL)
+    Job(fbp(*command)).finish()
 
     for name in ("predictions.csv", "metrics.jsonl"):
         assert (tmp_path / name).read_bytes() == (unbroken / name).read_bytes()
@@ -103,8 +95,24 @@ def test_a_folder_of_other_results_is_not_trained_into(command, tmp_path, capsys
     assert "would replace its metrics.json" in capsys.readouterr().err
 
 
-def test_a_non_finite_loss_names_the_step_and_keeps_the_last_checkpoint(command, tmp_path, capsys):
-    assert main([*command, "--workdir", str(tmp_path), "--config.diffusion.learning_rate=1e30"]) == 1
-    assert "diffusion is not finite at step 2" in capsys.readouterr().err
+def test_a_non_finite_loss_names_the_step_and_keeps_the_last_checkpoint(command, tmp_path):
+    job = Job(fbp(*command, "--workdir", tmp_path, "--config.diffusion.learning_rate=1e30"))
+    assert "diffusion is not finite at step 2" in job.finish(1)
     assert checkpoints.latest_step(tmp_path / "resume/prior") == 20
     assert not json.loads((tmp_path / "run.json").read_text())["finished"]
+
+
+@pytest.mark.parametrize(("line", "loss"), [("done in", 1.0), ("trained already", 1.0), ("to go", np.nan)])
+def test_a_signal_is_not_lost_at_a_stages_end_or_in_its_error(line, loss, tmp_path, monkeypatch):
+    def step(state, fixed, batch, key):
+        return state, {"loss": jnp.float32(loss)}
+
+    stage = loop.Stage("stage", lambda *_: {"weight": jnp.zeros(())}, step, {}, 1, 1, np.arange(1), {}, images=False)
+    feed, journal = Feed(SimpleNamespace(dataset=[0], size=1), 0), SimpleNamespace(write=lambda *_: None)
+    trainer = loop.Trainer(feed, journal, tmp_path, seed=0, checkpoint_seconds=600)
+    if line == "trained already":
+        trainer.fit(stage)
+    monkeypatch.setattr(loop.log, "info", lambda text, *_: line in text and signal.raise_signal(signal.SIGTERM))
+    with pytest.raises(Stopped) as stop:
+        trainer.fit(stage)
+    assert stop.value.signal == signal.SIGTERM

@@ -152,7 +152,7 @@ class Trainer:
         self.seconds[stage.name] = earlier
         if saved == stage.steps:
             log.info("%s: trained already", stage.name)
-            return state
+            return state, saved
         log.info("%s: %s of %s steps to go", stage.name, f"{stage.steps - saved:,}", f"{stage.steps:,}")
 
         per_epoch = steps_per_epoch(len(stage.examples), stage.batch_size)
@@ -177,13 +177,10 @@ class Trainer:
                     self.seconds[stage.name] = earlier + time.monotonic() - began
                     _save(folder, done, state, {"records": records, "seconds": self.seconds[stage.name]})
                     saved, last_saved = done, time.monotonic()
-                if stop := stop or (due and devices.largest(max(stops, default=0))):
-                    raise Stopped(
-                        f"Saved {stage.name} at step {done:,}. The same command goes on from there.",
-                        int(stop),
-                    )
+                if stop:
+                    return state, saved
         log.info("%s: done in %s", stage.name, duration(self.seconds[stage.name]))
-        return state
+        return state, saved
 
     def _restore(self, stage: Stage, folder: Path, step: int) -> tuple[Tree, dict[str, Any]]:
         stored = checkpoints.restore(folder / str(step))
@@ -230,6 +227,10 @@ def _catching_stop() -> Iterator[list[int]]:
     previous = {number: signal.signal(number, lambda number, _: stops.append(number)) for number in caught}
     try:
         yield stops
+    except Exception as error:
+        if stops:  # A study goes on to its next cell after an error.
+            raise Stopped(f"Stopped, with an error: {error}", stops[0]) from error
+        raise
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)

@@ -58,12 +58,14 @@ class Denoiser(nn.Module):
     def __call__(
         self, encoding: jax.Array, noisy: jax.Array, condition: jax.Array, t: jax.Array, train: bool
     ) -> jax.Array:
-        # The first and last layers touch the label, and so stay in float32.
+        # The first and last layers touch the label, so an accelerator must not round their products' inputs.
         x = jnp.concatenate([noisy, condition], axis=-1)
-        x = TimedDense(self.width, self.num_steps, jnp.float32, name="timed1")(x, t, train) * encoding
+        with jax.default_matmul_precision("highest"):
+            x = TimedDense(self.width, self.num_steps, jnp.float32, name="timed1")(x, t, train) * encoding
         for name in ("timed2", "timed3"):
             x = TimedDense(self.width, self.num_steps, self.dtype, name=name)(x, t, train)
-        return torch_dense(self.size, name="out")(x)
+        with jax.default_matmul_precision("highest"):
+            return torch_dense(self.size, name="out")(x)
 
 
 class VelocityDenoiser(nn.Module):
@@ -78,7 +80,8 @@ class VelocityDenoiser(nn.Module):
         a, s = self.schedule.levels(t[..., None])
         time = jnp.broadcast_to(jnp.concatenate([a, s, 2 * a * s, jnp.log(s) / 2], -1), (*noisy.shape[:-1], 4))
         x = jnp.concatenate([noisy, condition, time], axis=-1)
-        for layer in range(3):
-            x = nn.silu(nn.Dense(self.width, name=f"hidden{layer}")(x))
-        velocity = nn.Dense(self.size, kernel_init=nn.initializers.zeros, name="out")(x)
+        with jax.default_matmul_precision("highest"):
+            for layer in range(3):
+                x = nn.silu(nn.Dense(self.width, name=f"hidden{layer}")(x))
+            velocity = nn.Dense(self.size, kernel_init=nn.initializers.zeros, name="out")(x)
         return a * velocity + s * noisy

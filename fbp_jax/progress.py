@@ -2,7 +2,10 @@
 
 import logging
 import sys
+import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Self
 
 from tqdm import tqdm
@@ -16,6 +19,23 @@ def duration(seconds: float) -> str:
     if seconds < 100:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} hours"
+
+
+@contextmanager
+def working(title: str) -> Iterator[None]:
+    """For work that has no equal steps to count: a line as it begins, and one now and then until it ends."""
+    began, ended = time.monotonic(), threading.Event()
+
+    def remind() -> None:
+        while not ended.wait(_SECONDS_BETWEEN_LINES):
+            log.info("%s, %s so far", title, duration(time.monotonic() - began))
+
+    log.info("%s", title)
+    threading.Thread(target=remind, daemon=True).start()
+    try:
+        yield
+    finally:
+        ended.set()
 
 
 class Progress:

@@ -12,6 +12,7 @@ from fbp_jax.data.feed import Batch, Columns
 from fbp_jax.features import summary_width
 from fbp_jax.heads import LINEAR, SOFTMAX, cross_fit
 from fbp_jax.parts.base import Guide, Job, Tree
+from fbp_jax.progress import working
 from fbp_jax.ridge import Ridge
 
 _KNOTS = np.linspace(-2, 2, 5, dtype=np.float32)  # in standard deviations of the scores
@@ -59,7 +60,8 @@ class RidgePrior:
     def fit(self, job: Job) -> tuple[Tree, Columns]:
         """The column `held_out` makes `guide` answer for each known image as if it had not seen that image."""
         features, rows = job.features(), job.split.known
-        with job.trainer.timing(job.stage_name("prior")):
+        name = job.stage_name("prior")
+        with job.trainer.timing(name), working(f"{name}: fitting a ridge to {len(rows):,} images"):
             data, unit = job.data.take(rows), job.unit[rows]
             votes, scores = data.votes.sum(1), data.scores
             weight = votes / (votes + _HALF_WEIGHT_VOTES)

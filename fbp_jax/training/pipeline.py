@@ -66,6 +66,7 @@ def run_training(config: ConfigDict, folder: Path, shared: Path | None = None) -
         )
         if devices.on_cpu():
             warn_if_long(config, sizes[0] * (4 if config.data.enlarge else 1), sizes[1] + sizes[2], len(splits))
+        stack.enter_context(devices.one_blas_thread())
         backbones = starting_weights(config)
         devices.on_main(lambda: workdir.begin(folder, config, prepared, data, splits))
 

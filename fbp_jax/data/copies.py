@@ -10,6 +10,7 @@ from collections.abc import Iterable
 
 import numpy as np
 from PIL import Image
+from threadpoolctl import threadpool_limits
 
 SIDE = 64  # of the grey thumbnail that everything is computed from
 
@@ -38,6 +39,7 @@ def perceptual_hash(thumbnail: np.ndarray) -> np.ndarray:
     return np.packbits(middle @ thumbnail @ middle.T > 0)
 
 
+@threadpool_limits.wrap(1, "blas")  # The products are too small to share out.
 def find_copies(thumbnails: Iterable[np.ndarray], hashes: np.ndarray, *, same_set: bool) -> np.ndarray:
     """[n, 2] pairs of a thumbnail's number and that of a hash of the same picture. Not every such pair is given."""
     signs = np.unpackbits(hashes, axis=1).reshape(-1, _FULL, _FULL).astype(bool)

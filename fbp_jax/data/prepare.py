@@ -20,7 +20,7 @@ from fbp_jax.data.photos import open_photo
 from fbp_jax.data.read import ReadOptions, locate, read_dataset
 from fbp_jax.data.splits import count_linked, equal_pairs, units
 from fbp_jax.errors import FbpError, listing
-from fbp_jax.progress import Progress
+from fbp_jax.progress import Progress, working
 from fbp_jax.storage import cached, digest, write_arrays, write_json
 
 _VERSION = 2  # Part of the cache's key: raise it when the same files would give other pixels.
@@ -135,7 +135,8 @@ def _near_copies(images: Path, records: np.ndarray, file_hashes: np.ndarray) -> 
 
     def search(folder: Path) -> None:
         hashes = np.stack([copies.perceptual_hash(thumbnail) for thumbnail in _thumbnails(images, records)])
-        pairs = copies.find_copies(_thumbnails(images, records), hashes, same_set=True)
+        with working(f"Looking for near copies among {len(hashes):,} images"):
+            pairs = copies.find_copies(_thumbnails(images, records), hashes, same_set=True)
         write_arrays(folder / "found.npz", {"hashes": hashes, "pairs": pairs})
 
     with np.load(cached("copies", digest(_VERSION, file_hashes.tolist()), search) / "found.npz") as found:

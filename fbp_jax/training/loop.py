@@ -16,13 +16,13 @@ from typing import Any
 
 import jax
 import numpy as np
-from filelock import FileLock
 from flax import serialization
 
 from fbp_jax import checkpoints, devices
 from fbp_jax.data.feed import Batch, Columns, Feed
 from fbp_jax.errors import FbpError, Stopped
 from fbp_jax.progress import Progress, duration
+from fbp_jax.storage import locked
 from fbp_jax.training.journal import Journal
 from fbp_jax.training.optimizers import Metrics, Tree
 
@@ -133,10 +133,16 @@ class Trainer:
         with ExitStack() as stack:
             if self.shared:
                 self.shared.mkdir(parents=True, exist_ok=True)
-                devices.on_main(lambda: stack.enter_context(FileLock(folder.with_suffix(".lock"))))
-            return jax.device_get(self._fit(stage, folder, stack.enter_context(_catching_stop())))
+                devices.on_main(lambda: stack.enter_context(locked(folder.with_suffix(".lock"))))
+            with _catching_stop() as stops:
+                state, saved = self._fit(stage, folder, stops)
+        # Only now, when the handlers are gone, can no further signal slip into the list.
+        if stop := int(devices.largest(max(stops, default=0))):
+            raise Stopped(f"Saved {stage.name} at step {saved:,}. The same command goes on from there.", stop)
+        return jax.device_get(state)
 
-    def _fit(self, stage: Stage, folder: Path, stops: list[int]) -> Tree:
+    def _fit(self, stage: Stage, folder: Path, stops: list[int]) -> tuple[Tree, int]:
+        """Train to the end, or until `stops` holds a signal. Returns the state and its step, which is saved."""
         began = last_saved = time.monotonic()
         saved = int(devices.largest(checkpoints.latest_step(folder)))
         state, past = self._restore(stage, folder, saved) if saved else (initial_state(stage, self.seed), {})
@@ -146,7 +152,7 @@ class Trainer:
         self.seconds[stage.name] = earlier
         if saved == stage.steps:
             log.info("%s: trained already", stage.name)
-            return state
+            return state, saved
         log.info("%s: %s of %s steps to go", stage.name, f"{stage.steps - saved:,}", f"{stage.steps:,}")
 
         per_epoch = steps_per_epoch(len(stage.examples), stage.batch_size)
@@ -171,13 +177,10 @@ class Trainer:
                     self.seconds[stage.name] = earlier + time.monotonic() - began
                     _save(folder, done, state, {"records": records, "seconds": self.seconds[stage.name]})
                     saved, last_saved = done, time.monotonic()
-                if stop := stop or (due and devices.largest(max(stops, default=0))):
-                    raise Stopped(
-                        f"Saved {stage.name} at step {done:,}. The same command goes on from there.",
-                        int(stop),
-                    )
+                if stop:
+                    return state, saved
         log.info("%s: done in %s", stage.name, duration(self.seconds[stage.name]))
-        return state
+        return state, saved
 
     def _restore(self, stage: Stage, folder: Path, step: int) -> tuple[Tree, dict[str, Any]]:
         stored = checkpoints.restore(folder / str(step))
@@ -224,6 +227,10 @@ def _catching_stop() -> Iterator[list[int]]:
     previous = {number: signal.signal(number, lambda number, _: stops.append(number)) for number in caught}
     try:
         yield stops
+    except Exception as error:
+        if stops:  # A study goes on to its next cell after an error.
+            raise Stopped(f"Stopped, with an error: {error}", stops[0]) from error
+        raise
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)

@@ -61,7 +61,8 @@ def run_training(config: ConfigDict, folder: Path, shared: Path | None = None) -
             if earlier and earlier.finished:
                 log.warning("The run in %s has lost its checkpoint, and is trained again.", folder)
                 devices.on_main(lambda: workdir.update(folder, finished=False))
-            _train(config, folder, shared, feed, model)
+            with devices.one_blas_thread():
+                _train(config, folder, shared, feed, model)
         evaluation.evaluate_own_data(Run(folder), model, feed)
         devices.on_main(lambda: _finish(folder))
     return Run(folder)

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock, Timeout
 from ml_collections import ConfigDict
 
 from fbp_jax.data import quality
@@ -20,7 +19,7 @@ from fbp_jax.results_files import withdraw
 from fbp_jax.run import FORMAT, Run
 from fbp_jax.settings.config import flatten
 from fbp_jax.settings.keys import affecting
-from fbp_jax.storage import write_arrays, write_json
+from fbp_jax.storage import locked, write_arrays, write_json
 from fbp_jax.version import VERSION
 
 log = logging.getLogger("fbp_jax")
@@ -39,15 +38,8 @@ def exclusive(folder: Path) -> Iterator[None]:
     if folder.exists() and not folder.is_dir():
         raise FbpError(f"{folder} is a file. --workdir needs a folder.")
     folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / ".lock", timeout=0)
-    try:
-        lock.acquire()
-    except Timeout:
-        raise FbpError(f"Another job is working in {folder}. Wait for it, or choose another --workdir.") from None
-    try:
+    with locked(folder / ".lock", f"Another job is working in {folder}. Wait for it, or choose another --workdir."):
         yield
-    finally:
-        lock.release()
 
 
 def require_same_config(folder: Path, config: ConfigDict) -> None:

@@ -14,6 +14,7 @@ from PIL import Image, ImageEnhance, ImageFilter
 
 import fbp_jax
 from fbp_jax.data.dataset import Dataset
+from fbp_jax.data.faces import find_faces
 from fbp_jax.data.read import read_dataset
 from fbp_jax.sheets import write_csv
 
@@ -45,6 +46,11 @@ def snapshot(photo: Image.Image, rng: np.random.Generator) -> Image.Image:
     return recompress(photo.filter(ImageFilter.GaussianBlur(rng.uniform(0, 2))), int(rng.integers(30, 95)))
 
 
+def brow_to_chin(photo: Image.Image) -> Image.Image:
+    x, y, size = next(iter(find_faces(photo)), (photo.width / 2, photo.height / 2, 0.7 * photo.width))
+    return photo.crop((x - 0.4 * size, y - 0.3 * size, x + 0.4 * size, y + 0.55 * size))
+
+
 _CHANGES: dict[str, Callable[[Image.Image, np.random.Generator], Image.Image]] = {
     "None": lambda photo, _: photo,
     "JPEG at quality 75": lambda photo, _: recompress(photo, 75),
@@ -53,6 +59,7 @@ _CHANGES: dict[str, Callable[[Image.Image, np.random.Generator], Image.Image]] =
     "Mirrored": lambda photo, _: photo.transpose(Image.Transpose.FLIP_LEFT_RIGHT),
     "Grey": lambda photo, _: photo.convert("L"),
     "Blurred by 3 pixels": lambda photo, _: photo.filter(ImageFilter.GaussianBlur(3)),
+    "Cut from brow to chin": lambda photo, _: brow_to_chin(photo),
     "In a wide scene": in_scene,
     "In a wide scene, tilted by 20 degrees": lambda photo, rng: in_scene(photo, rng, 20),
     "Upside down": lambda photo, _: photo.rotate(180),

@@ -95,7 +95,9 @@ class Run:
     def framing(self) -> "Framing":
         from fbp_jax.data.framing import Framing
 
-        return Framing(**{"cropped": self.config.data.frame_faces, "pads": True} | self.record["framing"])
+        stored = self.record["framing"]
+        before_format_3 = {"closest": 1.3 * stored["face_size"], "cropped": self.config.data.frame_faces, "pads": True}
+        return Framing(**before_format_3 | stored)
 
     @functools.cached_property
     def weights(self) -> dict[str, Any]:

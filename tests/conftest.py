@@ -1,9 +1,15 @@
+import importlib.metadata
 import os
 import tempfile
 
 import pytest
 
-import fbp_jax
+# Compiling takes most of the tests' time, and two workers already fill two cores.
+_QUICK = "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true"
+if importlib.metadata.version("jax").startswith("0.10."):
+    _QUICK += " --xla_cpu_use_fusion_emitters=false"
+os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {_QUICK}"
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 
 def pytest_configure(config):
@@ -19,4 +25,6 @@ def pytest_configure(config):
 @pytest.fixture(scope="session")
 def panel_run(tmp_path_factory):
     """The panel method on the demo data. Copy its folder before changing it."""
+    import fbp_jax
+
     return fbp_jax.train("demo", method="panel", workdir=tmp_path_factory.mktemp("panel") / "run")

@@ -21,6 +21,8 @@ TINY = [
     "--config.diffusion.width=16",
     "--config.diffusion.epochs=2",
 ]
+# The default recipe likewise. Runs that share these sizes share their compiled programs.
+SMALL = {"miniature": True, "prior.weights": "none", "data.image_size": 48, "diffusion.max_steps": 300}
 
 
 def demo_table(path, images, start=0):

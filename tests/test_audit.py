@@ -133,7 +133,8 @@ def test_planted_rater_biases_are_found(run, alone):
     found = audit.Audit(fbp_jax.load(run.folder)).raters
     assert {row["rater"] for row in found[:2]} == {"rater03", "rater07"}
     for row in found:
-        assert row["bias"] == pytest.approx(RATER_BIAS[row["rater"]], abs=0.25 if alone else 0.15)
+        assert row["bias_margin"] < 0.2  # two standard errors
+        assert row["bias"] == pytest.approx(RATER_BIAS[row["rater"]], abs=2 * row["bias_margin"] if alone else 0.15)
         assert row["against_model"] == row["votes"] * alone
 
 

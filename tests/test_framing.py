@@ -137,6 +137,24 @@ def test_wide_training_scenes_give_a_standard_portrait(tmp_path):
     assert_framed_as(frame(scenes[3], 128, Framing()), Framing())
 
 
+def test_uncontrolled_photos_are_trained_on_whole_and_scored_whole(tmp_path):
+    rng = np.random.default_rng(0)
+    shapes = [(240, 180), (180, 240), (200, 200)]
+    scenes = [scene(shapes[n % 3], (portrait(n, int(rng.integers(110, 170))), (5 * (n % 3), n % 8))) for n in range(18)]
+    paths = saved(tmp_path, scenes)
+    framing = learn_framing(paths, "auto")
+    assert not framing.cropped and learn_framing(paths, True).cropped
+    assert all(distance(frame(each, 32, framing), frame(each, 32, None)) == 0 for each in scenes)
+
+
+def test_a_close_crop_is_not_padded_with_streaks_and_gets_a_warning(tmp_path):
+    framing = learn_framing(saved(tmp_path, [scene((220, 220), (portrait(n), (46, 46))) for n in range(8)]), "auto")
+    close = portrait(9, 200).crop((20, 25, 180, 185))
+    framed = frame(close, 64, framing)
+    assert "cut closer" in framed.warning and distance(framed, frame(close, 64, None)) < 1
+    assert distance(frame(close, 64, dataclasses.replace(framing, pads=True)), framed) > 10
+
+
 def test_pictures_of_other_things_are_never_cropped_or_warned_of(tmp_path):
     framing = learn_framing(saved(tmp_path, [clouds(seed) for seed in range(8)]), "auto")
     for picture in (clouds(9), scene((480, 360), (portrait(1), (40, 100)))):

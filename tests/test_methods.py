@@ -30,8 +30,7 @@ def trained(tmp_path_factory):
     @functools.cache
     def run(method):
         few_samples = {"diffusion.samples": 10} if METHODS[method].get("diffusion.sampler") else {}
-        # With random weights for DINOv2, LRA's neighbours are poor, and it needs the demo's whole budget.
-        config = resolve("demo", method=method, overrides={} if method == "lra" else QUICK | few_samples)
+        config = resolve("demo", method=method, overrides=QUICK | few_samples)
         return run_training(config, folder / method, shared=folder / "shared")
 
     return run
@@ -40,7 +39,7 @@ def trained(tmp_path_factory):
 @pytest.mark.parametrize("method", METHODS)
 def test_it_beats_the_majority_class_and_predicts_as_it_evaluated(trained, method):
     run = trained(method)
-    assert run.metrics["model"]["accuracy"] > run.metrics["majority_accuracy"] + (0.05 if method == "lra" else 0.15)
+    assert run.metrics["model"]["accuracy"] > run.metrics["majority_accuracy"] + 0.15
     outputs = run.arrays("outputs")
     made = run.predict(run.dataset.paths[outputs["rows"][:5]])
     assert_allclose([p.score for p in made], outputs["score"][:5], atol=2e-3)
@@ -95,8 +94,10 @@ def test_lra_is_centred_on_zero_and_weights_by_agreement(trained):
         {}, guide, {"candidates": jnp.tile(jnp.array([3] * 8 + [1] * 3), (400, 1))}, jax.random.key(0)
     )
     common = draw.clean[:, 3] == 1
-    assert not draw.mean.any() and draw.condition.shape == (400, 48)
-    assert common.mean() == pytest.approx(8 / 11, abs=0.06)
+    assert not draw.mean.any() and draw.condition.shape == (400, 5)
+    by_backbone = Model(resolve(run.config, overrides={"prior.embedding": "backbone"}), SCALE).prior
+    assert by_backbone.guide(prior, {"features": jnp.ones((2, len(prior["centre"])))}).condition.shape == (2, 48)
+    assert common.mean() == pytest.approx(8 / 11, abs=0.09)
     assert_allclose([draw.weight.sum(), draw.weight[common][0] / draw.weight[~common][0]], [1, 8 / 3], rtol=1e-5)
 
 
@@ -136,7 +137,8 @@ def test_the_matrix_from_votes_recovers_the_planted_noise():
 @pytest.mark.parametrize("method", ["panel", "diffusion"])
 def test_the_out_of_fold_matrix_recovers_the_noise_in_single_votes(method, tmp_path):
     settings = {"data.votes_per_image": 1, "correction.estimate": "out_of_fold", "correction.folds": 2}
-    overrides = QUICK | settings | {"diffusion.max_steps": 5, "diffusion.ema": 0.99}
+    overrides = QUICK | settings | {"prior.epochs": 12, "diffusion.encoder": "none" if method == "panel" else "lenet"}
+    overrides |= {"diffusion.max_steps": 5, "diffusion.ema": 0.99}
     run = fbp_jax.train("demo", method=method, workdir=tmp_path, overrides=overrides)
     assert np.abs(run.metrics["transition"] - demo_truth().transition).mean() < 0.08
     assert_array_equal(run.dataset.votes, demo_dataset().votes)

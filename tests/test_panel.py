@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from support import demo_table, read_csv
+from support import SMALL, demo_table, read_csv
 
 import fbp_jax
 from fbp_jax import evaluation
@@ -14,8 +14,6 @@ from fbp_jax.cli import main
 from fbp_jax.data.demo import demo_dataset
 from fbp_jax.evaluation import evaluate
 from fbp_jax.training import pipeline
-
-SMALL = {"miniature": True, "prior.weights": "none", "data.image_size": 48, "data.frame_faces": False}
 
 
 def test_intervals_and_probabilities_are_calibrated(panel_run):
@@ -99,7 +97,8 @@ def test_eval_on_other_data_leaves_out_training_images_and_the_runs_own_files(pa
     folder = shutil.copytree(panel_run.folder, tmp_path / "run")
     before = (folder / "metrics.json").read_bytes()
     assert main(["eval", str(folder), "--data", str(demo_table(tmp_path / "other.csv", 100))]) == 0
-    unseen = (panel_run.splits["final"].test < 100).sum()
-    assert f"Left out {100 - unseen} images" in capsys.readouterr().err
-    assert len(read_csv(next(folder.glob("evaluations/other-*/predictions.csv")))) == unseen
+    scored = {row["file"] for row in read_csv(next(folder.glob("evaluations/other-*/predictions.csv")))}
+    unseen = set(panel_run.dataset.paths[np.intersect1d(panel_run.splits["final"].test, range(100))])
+    assert scored <= unseen and len(scored) > len(unseen) - 3  # Two drawn faces can be near copies.
+    assert f"Left out {100 - len(scored)} images" in capsys.readouterr().err
     assert (folder / "metrics.json").read_bytes() == before

@@ -3,11 +3,12 @@ import shutil
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageFilter, ImageOps
 from support import finish, read_csv, start
 
 import fbp_jax
 from fbp_jax.cli import main
+from fbp_jax.data import quality
 from fbp_jax.data.framing import Framing
 from fbp_jax.sheets import cell
 
@@ -68,6 +69,16 @@ def test_only_strange_pictures_get_a_warning(panel_run, faces):
     )
     assert "no face" in blank.warning and "no face" in static.warning and "unlike" in green.warning
     assert sum(bool(p.warning) for p in panel_run.predict(faces)) <= 2
+
+
+def test_grey_and_blurred_photos_get_a_warning(panel_run, faces):
+    for word, change in (("grey", ImageOps.grayscale), ("blurred", lambda f: f.filter(ImageFilter.GaussianBlur(3)))):
+        assert np.mean([word in p.warning for p in panel_run.predict(map(change, faces))]) > 0.8
+
+
+def test_grey_photos_are_no_flaw_where_training_had_them(faces):
+    greys = [np.asarray(face.convert("L").convert("RGB")) for face in faces]
+    assert not quality.warnings(greys[0], quality.learn_limits([*map(np.asarray, faces), *greys[:5]]))
 
 
 def test_out_never_replaces_another_kind_of_file(panel_run, tmp_path, capsys):

@@ -20,7 +20,9 @@ def world(count, seed=0):
 
 
 def calibrated(data, raw, every=4):
-    constants = readout.calibrate(raw, data, np.arange(len(data)) % every == 0, np.eye(5), "never", 0.5)
+    constants = readout.calibrate(
+        raw, data, np.arange(len(data)), np.arange(len(data)) % every == 0, np.eye(5), "never", 0.5
+    )
     return constants, readout.read(raw, constants, data.scale.values)
 
 

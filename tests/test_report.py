@@ -9,7 +9,7 @@ import pytest
 from run_editing import copy_run, edit_json, rewrite_run, single_votes
 
 import fbp_jax
-from fbp_jax import charts, metrics
+from fbp_jax import charts, resampling
 from fbp_jax.audit import Audit
 from fbp_jax.charts.canvas import ticks
 from fbp_jax.data.dataset import Ratings
@@ -26,7 +26,7 @@ def run(panel_run, tmp_path):
 
 @pytest.fixture
 def quick_intervals(monkeypatch):
-    monkeypatch.setattr(metrics, "_RESAMPLES", 5)
+    monkeypatch.setattr(resampling, "_RESAMPLES", 5)
 
 
 def page(run, faces=False):
@@ -45,6 +45,13 @@ def section(root, anchor):
 
 def chart(root, title):
     return next(svg for svg in root.iterfind(".//{*}svg") if svg[0].text == title)
+
+
+def test_the_matrix_is_said_to_be_in_the_loss_only_if_the_loss_applies_it(run):
+    edit_json(run.folder / "run.json", lambda record: record["config"]["correction"].update(in_loss=True))
+    assert "Used nowhere" in text(section(page(run), "classes"))
+    edit_json(run.folder / "run.json", lambda record: record["config"]["diffusion"].update(loss="harmonic"))
+    assert "Used in the loss" in text(section(page(run), "classes"))
 
 
 def test_the_page_shows_the_runs_figures(run):

@@ -353,7 +353,7 @@ def sample(seed, rows, skill=1.0):
     rng = np.random.default_rng(seed)
     probs, prior = (np.array([rng.dirichlet(1 + s * vote) for vote in votes]) for s in (skill, 0.5))
     outputs = {"probs": probs, "prior_probs": prior, "score": probs @ scale.values, "rows": rows}
-    outputs |= {"prior_score": prior @ scale.values, "majority": np.zeros_like(rows)}
+    outputs |= {"prior_score": prior @ scale.values, "majority": np.zeros_like(rows), "unit": rows}
     return Sample(Dataset("toy", scale, names, names, votes, labels, labels.astype(float)), outputs)
 
 

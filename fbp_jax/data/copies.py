@@ -22,6 +22,7 @@ _MOVES = np.array(list(itertools.product((0, -1, 1), repeat=2)))
 
 _SHORT, _FULL = 8, 28  # frequencies along each axis, in the hash that is looked up and in the one that is compared
 _FREQUENCY = np.hypot(*np.mgrid[:_FULL, :_FULL]).astype(np.float32)
+_NOISE = 0.02  # in grey levels: what compression and rounding do to a coefficient
 _TABLES = 16
 _NEAR = 14  # bits of 64
 _FINDS, _ALIGNED = 128, 2  # how many of a picture's finds are compared, and how many of those are then aligned
@@ -109,8 +110,9 @@ def _dct(window: np.ndarray, frequencies: int) -> np.ndarray:
 
 def _mismatch(coefficients: np.ndarray, signs: np.ndarray) -> np.ndarray:
     """The share of the coefficients [..., F, F] with the wrong sign, by size: noise flips only small ones."""
-    size = np.abs(coefficients) * _FREQUENCY  # A photo's coefficients fall with their frequency.
-    return (size * ((coefficients > 0) != signs)).sum((-2, -1)) / (size.sum((-2, -1)) + 1e-9)
+    size = np.maximum(np.abs(coefficients) - _NOISE, 0) * _FREQUENCY  # A photo's fall with their frequency.
+    # A flat picture has nothing but the constant, and matches nothing.
+    return ((size * ((coefficients > 0) != signs)).sum((-2, -1)) + 1) / (size.sum((-2, -1)) + 1)
 
 
 def _align(picture: np.ndarray, down: np.ndarray, across: np.ndarray, signs: np.ndarray) -> float:

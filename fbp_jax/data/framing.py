@@ -13,7 +13,6 @@ from fbp_jax.errors import FbpError
 _SAMPLE = 64
 _WIDE_SCENE = 0.33  # a face under this share of the long side
 _TOO_SMALL = 0.33  # Likewise. For faces smaller than this, a crop scores better than the whole picture.
-_TIGHT = 0.6  # A photo that fills less than this share of its crop is cut too close.
 _RAMP = 0.4  # from whole to fully cropped, as a share of the slack
 _SLIDE = 0.08  # how far a crop moves, as a share of its side, to avoid padding
 _SMALL_FACE = 48  # pixels
@@ -31,8 +30,9 @@ class Framing:
     size_slack: float = 0.1  # log ratios by which a picture may differ and still be kept whole
     aspect_slack: float = 0.05
     shift_slack: float = 0.2  # as a share of the picture's side
+    closest: float = 0.9  # A face that spans more of a picture's mean side is closer than the training images'.
     cropped: bool = True  # whether the training images were framed too, or all were kept whole
-    pads: bool = False  # whether a photo that is cut too close is padded out to the framing
+    pads: bool = False  # whether a photo that is cut closer is padded out on all sides, as formats 1 and 2 did
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,8 @@ def learn_framing(paths: Sequence[str], crop: bool | str) -> Framing:
     else:  # Whatever training saw whole, such as a few landscapes among portraits, is to be scored whole.
         slack = np.maximum(slack, 1.2 * np.quantile(departures, 0.97, axis=0))
     aspect_slack, size_slack, shift_slack = slack.round(4).tolist()
-    return Framing(True, aspect, size, x, y, size_slack, aspect_slack, shift_slack, cropped)
+    closest = round(float((np.quantile(found[:, 1] * found[:, 0] ** 0.5, (0.9, 0.97)) * (1.17, 1.06)).max()), 4)
+    return Framing(True, aspect, size, x, y, size_slack, aspect_slack, shift_slack, closest, cropped)
 
 
 def frame(photo: Image.Image, size: int, framing: Framing | None) -> Framed:
@@ -83,14 +84,13 @@ def frame(photo: Image.Image, size: int, framing: Framing | None) -> Framed:
     if framing is not None and framing.faces:
         faces = find_faces(photo)
         whole, box = box, _crop_box(photo, faces[0] if faces else None, framing)
-        if np.prod(photo.size) < _TIGHT * np.prod(box[2:] - box[:2]):
+        if faces and faces[0].size > framing.closest * np.sqrt(photo.width * photo.height):
             doubts.append("cut closer to the face than the training images")
         if not faces:
             doubts.append("no face found")
         if len(faces) > 1:
-            doubts.append(
-                f"{len(faces)} faces found" + ("" if np.array_equal(box, whole) else ", the largest was used")
-            )
+            used = "" if np.array_equal(box, whole) else ", the largest was used"
+            doubts.append(f"{len(faces)} faces found{used}")
     # Twice the pixels needed, so that a JPEG's reduced decoding leaves no trace in the result.
     sharp = with_detail(photo, 2 * size / min(box[2:] - box[:2]))
     zoom = np.divide(sharp.size, photo.size)
@@ -116,8 +116,12 @@ def _crop_box(photo: Image.Image, face: Face | None, framing: Framing) -> np.nda
     else:
         face = steady(photo, face)
         extent = shape * face.size / framing.face_size
+        # Streaks of padding all round mislead the network more than a close view does.
+        around_photo = shape * (whole / shape).max()
+        too_close = extent[0] > around_photo[0] and not framing.pads
+        extent, slide = (around_photo, 1.0) if too_close else (extent, _SLIDE)
         corner = (face.x, face.y) - place * extent
         spare = whole - extent
         nearest_inside = corner.clip(np.minimum(spare, 0), np.maximum(spare, 0))
-        corner += (nearest_inside - corner).clip(-_SLIDE * extent, _SLIDE * extent)
+        corner += (nearest_inside - corner).clip(-slide * extent, slide * extent)
     return np.concatenate([share * corner, whole + share * (corner + extent - whole)])

@@ -12,7 +12,7 @@ from fbp_jax.errors import FbpError
 
 _SAMPLE = 64
 _WIDE_SCENE = 0.33  # a face under this share of the long side
-_TOO_SMALL = 0.33  # Likewise. For faces smaller than this, a crop scores better than the whole picture.
+_TOO_SMALL = 0.25  # Likewise. For faces smaller than this, a crop scores better than the whole picture.
 _RAMP = 0.4  # from whole to fully cropped, as a share of the slack
 _SLIDE = 0.08  # how far a crop moves, as a share of its side, to avoid padding
 _SMALL_FACE = 48  # pixels

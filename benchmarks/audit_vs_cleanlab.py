@@ -16,7 +16,7 @@ from cleanlab.rank import get_label_quality_scores
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 import fbp_jax
-from fbp_jax.audit import Audit
+from fbp_jax.analysis.audit import Audit
 
 
 def top_fifth(doubt: np.ndarray) -> np.ndarray:

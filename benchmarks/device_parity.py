@@ -22,7 +22,7 @@ def first_steps(table: Path) -> dict[str, float]:
     import jax
 
     from benchmarks.jax_side import paper_job, stages
-    from fbp_jax.training.loop import advance, initial_state
+    from fbp_jax.engine.loop import advance, initial_state
 
     jax.config.update("jax_default_matmul_precision", "highest")
     job, figures = paper_job(table, "float32"), {}

@@ -11,8 +11,8 @@ import numpy as np
 from PIL import Image
 
 import fbp_jax
+from fbp_jax.core.sheets import write_csv
 from fbp_jax.data.read import read_dataset
-from fbp_jax.sheets import write_csv
 
 _IMAGES = 500
 _FACE = 0.7  # of a SCUT-FBP5500 photo's side

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from fbp_jax.core.storage import cached
 from fbp_jax.data.demo import draw_face
-from fbp_jax.storage import cached
 
 _SIDE = 350
 _DISTINCT_FACES = 64

@@ -11,17 +11,17 @@ from typing import Any
 import jax
 import numpy as np
 
-from fbp_jax import devices
-from fbp_jax.data.feed import Feed
 from fbp_jax.data.prepare import prepare, read
 from fbp_jax.data.splits import Split
-from fbp_jax.features import extract, starting_weights
+from fbp_jax.engine import devices
+from fbp_jax.engine.features import extract, starting_weights
+from fbp_jax.engine.feed import Feed
+from fbp_jax.engine.journal import Journal
+from fbp_jax.engine.loop import Stage, Trainer, advance, initial_state
 from fbp_jax.model import Model
-from fbp_jax.parts.base import Job
+from fbp_jax.parts.interfaces import Job
+from fbp_jax.parts.paper import current_weights, denoiser_stage
 from fbp_jax.settings.resolve import resolve
-from fbp_jax.training.denoiser_stage import current_weights, denoiser_stage
-from fbp_jax.training.journal import Journal
-from fbp_jax.training.loop import Stage, Trainer, advance, initial_state
 
 
 def paper_job(table: Path, precision: str, **overrides: Any) -> Job:

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from fbp_jax.data.demo import demo_truth
+from fbp_jax.runs.training import run_training
 from fbp_jax.settings.resolve import resolve
-from fbp_jax.training.pipeline import run_training
 
 _CASES = (("identity", 1), ("in_sample", 1), ("out_of_fold", 1), ("votes", 0))
 

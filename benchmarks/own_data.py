@@ -13,10 +13,10 @@ import numpy as np
 from PIL import Image, ImageEnhance, ImageFilter
 
 import fbp_jax
-from fbp_jax.data.dataset import Dataset
-from fbp_jax.data.faces import find_faces
+from fbp_jax.core.dataset import Dataset
+from fbp_jax.core.sheets import write_csv
+from fbp_jax.data.images.faces import find_faces
 from fbp_jax.data.read import read_dataset
-from fbp_jax.sheets import write_csv
 
 _SNAPSHOTS = 1400
 _ALTERED = 100

@@ -1,5 +1,5 @@
 import sys
 
-from fbp_jax.cli import main
+from fbp_jax.apps.cli import main
 
 sys.exit(main())

@@ -7,9 +7,9 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from fbp_jax.run import Run
+from fbp_jax.runs.run import Run
+from fbp_jax.runs.summary import cautions
 from fbp_jax.settings.resolve import idle_choices, resolve
-from fbp_jax.summary import cautions
 
 log = logging.getLogger("fbp_jax")
 
@@ -40,7 +40,7 @@ def train(
         name = Path(resolved.data.path).stem if resolved.name == "own" else resolved.name
         workdir = Path("runs", f"{name}-{method}" if method else name)
 
-    from fbp_jax.training.pipeline import run_training
+    from fbp_jax.runs.training import run_training
 
     for sentence in idle_choices(resolved):
         log.warning("%s", sentence)

@@ -9,17 +9,17 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from ml_collections import ConfigDict
 
-from fbp_jax import devices
-from fbp_jax.data.augment import to_unit_range
-from fbp_jax.data.dataset import Scale
-from fbp_jax.data.feed import Batch
-from fbp_jax.diffusion import Schedule, ancestral, ddim
-from fbp_jax.errors import FbpError
+from fbp_jax.core.dataset import Scale
+from fbp_jax.core.errors import FbpError
+from fbp_jax.engine import devices
+from fbp_jax.engine.augment import to_unit_range
+from fbp_jax.engine.feed import Batch
+from fbp_jax.maths.diffusion import Schedule, ancestral, ddim
 from fbp_jax.models.backbones import BACKBONES
 from fbp_jax.models.denoiser import Denoiser, ImageEncoding, VelocityDenoiser
-from fbp_jax.parts.base import Guide, Tree
 from fbp_jax.parts.frozen_prior import FeaturePrior, RidgePrior
 from fbp_jax.parts.histogram_target import HistogramTarget
+from fbp_jax.parts.interfaces import Guide, Tree
 from fbp_jax.parts.label_targets import NeighbourTarget, OneHotTarget
 from fbp_jax.parts.losses import LOSSES
 from fbp_jax.parts.trained_prior import ClassifierPrior, DualPrior

@@ -12,7 +12,14 @@ import jax
 
 _PROCESSES = multiprocessing.get_context("forkserver")
 _PROCESSES.set_forkserver_preload(
-    ["fbp_jax.cli", "fbp_jax.training.pipeline", "fbp_jax.data.store", "grain", "scipy.optimize", "tensorboardX"]
+    [
+        "fbp_jax.apps.cli",
+        "fbp_jax.runs.training",
+        "fbp_jax.data.images.store",
+        "grain",
+        "scipy.optimize",
+        "tensorboardX",
+    ]
 )
 _QUICK = "--xla_backend_optimization_level=0"
 if jax.__version_info__ < (0, 11):
@@ -55,13 +62,13 @@ class Job:
 
 def fbp(*arguments):
     """Code that runs this command."""
-    return f"\nfrom fbp_jax.cli import main\nsys.exit(main({[*map(str, arguments)]}))"
+    return f"\nfrom fbp_jax.apps.cli import main\nsys.exit(main({[*map(str, arguments)]}))"
 
 
 def at_record(stage, step, action):
     """Code that makes training do `action` when this step is logged."""
     return f"""
-from fbp_jax.training.journal import Journal
+from fbp_jax.engine.journal import Journal
 write = Journal.write
 def hooked(self, stage, record):
     write(self, stage, record)

@@ -6,9 +6,9 @@ import shutil
 import numpy as np
 
 import fbp_jax
-from fbp_jax import metrics
-from fbp_jax.data.dataset import Dataset, Scale
-from fbp_jax.storage import write_arrays, write_json
+from fbp_jax.core.dataset import Dataset, Scale
+from fbp_jax.core.storage import write_arrays, write_json
+from fbp_jax.maths import metrics
 
 
 def copy_run(run, folder):

@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 
-from fbp_jax.data.dataset import Dataset, Scale
+from fbp_jax.core.dataset import Dataset, Scale
 from fbp_jax.data.demo import demo_dataset
 
 # The paper's method at its smallest, for tests of machinery and not of learning.
@@ -45,7 +45,7 @@ def labelled(labels, classes=5, **columns):
 
 def start(*arguments, prelude="", **environment):
     """`fbp` in a new process, after running `prelude` in it."""
-    program = f"{prelude}\nimport sys\nfrom fbp_jax.cli import main\nsys.exit(main())"
+    program = f"{prelude}\nimport sys\nfrom fbp_jax.apps.cli import main\nsys.exit(main())"
     return subprocess.Popen(
         [sys.executable, "-c", program, *map(str, arguments)],
         env=os.environ | environment,

@@ -10,8 +10,8 @@ import pytest
 from jobs import Job, fbp
 from support import demo_table
 
-from fbp_jax import progress
-from fbp_jax.diffusion import Schedule
+from fbp_jax.core import progress
+from fbp_jax.maths.diffusion import Schedule
 from fbp_jax.models import ops
 from fbp_jax.models.denoiser import Denoiser, VelocityDenoiser
 
@@ -30,7 +30,7 @@ def test_on_an_accelerator_the_denoisers_float32_products_are_not_rounded(denois
 def test_the_ridge_announces_itself_and_takes_one_blas_thread(tmp_path):
     spy = """
 import threadpoolctl
-from fbp_jax.ridge import Ridge
+from fbp_jax.maths.ridge import Ridge
 threadpoolctl.threadpool_limits(2)
 def report(*_, **__):
     print("threads:", {pool["num_threads"] for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"})

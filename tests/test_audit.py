@@ -8,10 +8,11 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 import fbp_jax
-from fbp_jax import audit, doubt, raters
-from fbp_jax.data.dataset import Ratings, Scale
+from fbp_jax.analysis import audit
+from fbp_jax.core.dataset import Ratings, Scale
 from fbp_jax.data.demo import RATER_BIAS, demo_truth
 from fbp_jax.data.splits import thin_votes
+from fbp_jax.maths import doubt, raters
 
 
 @pytest.fixture

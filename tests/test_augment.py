@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image, ImageEnhance
 from scipy import ndimage
 
-from fbp_jax.data.augment import augment, enlarge, jitter, rotate
+from fbp_jax.engine.augment import augment, enlarge, jitter, rotate
 from fbp_jax.settings.presets import preset
 
 IMAGE = np.random.default_rng(0).integers(256, size=(20, 24, 3), dtype=np.uint8)

@@ -12,14 +12,15 @@ from jobs import Job, fbp
 from numpy.testing import assert_array_equal
 from support import demo_table
 
-from fbp_jax import FbpError, storage
+from fbp_jax import FbpError
+from fbp_jax.core import storage
 from fbp_jax.data.demo import demo_dataset
-from fbp_jax.data.feed import Feed
 from fbp_jax.data.prepare import prepare
-from fbp_jax.feature_cache import cached_features
-from fbp_jax.features import Source
+from fbp_jax.engine.feature_cache import cached_features
+from fbp_jax.engine.features import Source
+from fbp_jax.engine.feed import Feed
+from fbp_jax.runs.workdir import exclusive
 from fbp_jax.settings.resolve import resolve
-from fbp_jax.training.workdir import exclusive
 
 CONFIG = resolve("demo", overrides={"data.image_size": 32})
 
@@ -81,7 +82,7 @@ def test_features_that_were_cut_short_are_computed_again(share, cache, features)
 
 def test_a_compiled_program_that_was_cut_short_is_replaced(cache):
     code = """
-from fbp_jax import devices
+from fbp_jax.engine import devices
 devices.start()
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 jax.monitoring.register_event_listener(lambda event, **_: print(event))
@@ -97,7 +98,7 @@ print(jax.jit(lambda x: x + 1)(41))
 def test_jobs_share_none_of_xlas_own_caches(cache):
     code = """
 from jax._src.compiler import get_compile_options
-from fbp_jax import devices
+from fbp_jax.engine import devices
 devices.start()
 options = get_compile_options(1, 1).executable_build_options.debug_options
 print([options.xla_gpu_per_fusion_autotune_cache_dir, options.xla_gpu_kernel_cache_file])

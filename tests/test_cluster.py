@@ -9,8 +9,8 @@ from jobs import Job, at_record, coordinated, fbp, together
 from numpy.testing import assert_allclose
 from support import TINY, demo_table, read_csv
 
-from fbp_jax import checkpoints, devices
-from fbp_jax.run import Run
+from fbp_jax.engine import checkpoints, devices
+from fbp_jax.runs.run import Run
 
 # With no learning, Adam's first moment is a fixed mixture of every step's gradient, and can be compared closely.
 STILL = [
@@ -18,9 +18,7 @@ STILL = [
     "--config.diffusion.learning_rate=0",
     "--config.correction.at_inference=always",
 ]
-KEEP_STATE = (
-    "import fbp_jax.training.pipeline as p, types; p.shutil = types.SimpleNamespace(rmtree=lambda *a, **k: None)"
-)
+KEEP_STATE = "import fbp_jax.runs.training as p, types; p.shutil = types.SimpleNamespace(rmtree=lambda *a, **k: None)"
 
 
 def launch(layout, *arguments, prelude="", status=0):

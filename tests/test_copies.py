@@ -8,11 +8,11 @@ from PIL import Image, ImageEnhance, ImageOps
 from support import SMALL, read_csv
 
 import fbp_jax
-from fbp_jax.data import copies
-from fbp_jax.data.lookalikes import find_lookalikes
+from fbp_jax.data.images import copies
+from fbp_jax.data.images.lookalikes import find_lookalikes
 from fbp_jax.data.splits import FINAL
-from fbp_jax.evaluation import evaluate
-from fbp_jax.training import pipeline
+from fbp_jax.runs import training as pipeline
+from fbp_jax.runs.evaluation import evaluate
 
 CHANGES = {
     "resized": lambda photo: photo.resize((100, 100)),
@@ -103,7 +103,7 @@ def test_one_persons_photos_are_paired_and_strangers_are_not(seed):
 def test_training_holds_one_persons_photos_out_together(tmp_path, monkeypatch):
     features = np.zeros((120, 144), np.float16)
     features[:] = people(np.random.default_rng(0), 60, 2)[:, :144]
-    monkeypatch.setattr("fbp_jax.features.Source.pretrained", True)
+    monkeypatch.setattr("fbp_jax.engine.features.Source.pretrained", True)
     monkeypatch.setattr(pipeline, "starting_weights", lambda config: {"backbone": {"unused": np.zeros(1)}})
     for module in ("training.pipeline", "evaluation"):
         monkeypatch.setattr(f"fbp_jax.{module}.cached_features", lambda *_: features)

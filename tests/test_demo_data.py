@@ -5,8 +5,8 @@ import pytest
 from PIL import Image, ImageEnhance
 
 from fbp_jax.data.demo import RATER_BIAS, demo_dataset, demo_truth, draw_face
-from fbp_jax.data.faces import find_faces
-from fbp_jax.data.photos import open_photo
+from fbp_jax.data.images.faces import find_faces
+from fbp_jax.data.images.photos import open_photo
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fbp_jax.diffusion import Schedule, ancestral, antithetic_timesteps, ddim, label_log_probs
+from fbp_jax.maths.diffusion import Schedule, ancestral, antithetic_timesteps, ddim, label_log_probs
 
 SCHEDULE = Schedule()
 KEY = jax.random.key(0)

@@ -7,7 +7,7 @@ from pathlib import Path
 from support import read_csv
 
 import fbp_jax
-from fbp_jax.cli import main
+from fbp_jax.apps.cli import main
 from fbp_jax.models.backbones import BACKBONES
 from fbp_jax.parts.losses import LOSSES
 from fbp_jax.settings.methods import METHODS

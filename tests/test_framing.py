@@ -7,9 +7,9 @@ import pytest
 from PIL import Image
 
 from fbp_jax.data.drawing import draw_face
-from fbp_jax.data.faces import find_faces
-from fbp_jax.data.framing import Framing, frame, learn_framing
-from fbp_jax.data.photos import open_photo
+from fbp_jax.data.images.faces import find_faces
+from fbp_jax.data.images.framing import Framing, frame, learn_framing
+from fbp_jax.data.images.photos import open_photo
 
 
 def portrait(seed, size=128):

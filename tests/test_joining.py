@@ -11,7 +11,8 @@ from jobs import Job, coordinated, fbp, free_port, together
 # Starts as if on GPUs, without opening any device, and prints those that JAX would open.
 START = """
 import logging
-from fbp_jax import FbpError, devices
+from fbp_jax.engine import devices
+from fbp_jax import FbpError
 logging.basicConfig(level="INFO", format="%(message)s", force=True)
 devices.is_main, devices.on_cpu = lambda: True, lambda: False
 jax.config.update("jax_platforms", "cuda")

@@ -7,11 +7,11 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.metrics import confusion_matrix
 
-from fbp_jax.diffusion import Schedule, label_log_probs
+from fbp_jax.engine.optimizers import half_cosine, optimizer
+from fbp_jax.maths.diffusion import Schedule, label_log_probs
+from fbp_jax.maths.transition import corrected_log_probs, estimate
 from fbp_jax.parts import losses
 from fbp_jax.parts.label_targets import Draw
-from fbp_jax.training.optimizers import half_cosine, optimizer
-from fbp_jax.transition import corrected_log_probs, estimate
 
 COUNTS = np.array([[6, 4, 0], [2, 14, 4], [0, 3, 2]])
 P = jnp.array([0.5, 0.3, 0.2])

@@ -10,14 +10,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import finish, start
 
 import fbp_jax
-from fbp_jax import transition
 from fbp_jax.data.demo import demo_dataset, demo_truth
+from fbp_jax.maths import transition
 from fbp_jax.model import Model
 from fbp_jax.models.classifiers import salient_crops
-from fbp_jax.parts.base import Guide
+from fbp_jax.parts.interfaces import Guide
+from fbp_jax.runs.training import run_training
 from fbp_jax.settings.methods import METHODS
 from fbp_jax.settings.resolve import resolve
-from fbp_jax.training.pipeline import run_training
 
 SCALE = demo_dataset().scale
 QUICK = {"data.image_size": 32, "prior.epochs": 6, "diffusion.epochs": 12, "diffusion.learning_rate": 0.02}

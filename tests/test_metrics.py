@@ -6,7 +6,8 @@ from scipy import stats
 from sklearn import metrics as reference
 from support import labelled
 
-from fbp_jax import metrics, readout, resampling
+from fbp_jax.maths import metrics, resampling
+from fbp_jax.parts import readouts as readout
 from fbp_jax.parts.label_targets import sample_statistics
 
 

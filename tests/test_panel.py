@@ -8,12 +8,12 @@ from numpy.testing import assert_allclose
 from support import SMALL, demo_table, read_csv
 
 import fbp_jax
-from fbp_jax import evaluation
-from fbp_jax.audit import Audit
-from fbp_jax.cli import main
+from fbp_jax.analysis.audit import Audit
+from fbp_jax.apps.cli import main
 from fbp_jax.data.demo import demo_dataset
-from fbp_jax.evaluation import evaluate
-from fbp_jax.training import pipeline
+from fbp_jax.runs import evaluation
+from fbp_jax.runs import training as pipeline
+from fbp_jax.runs.evaluation import evaluate
 
 
 def test_intervals_and_probabilities_are_calibrated(panel_run):

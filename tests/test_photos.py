@@ -9,9 +9,9 @@ import pillow_heif
 import pytest
 from PIL import Image, ImageCms
 
+from fbp_jax.core.errors import FbpError
 from fbp_jax.data.drawing import draw_face
-from fbp_jax.data.photos import MAX_PIXELS, cut_out, find_photos, open_photo, with_detail
-from fbp_jax.errors import FbpError
+from fbp_jax.data.images.photos import MAX_PIXELS, cut_out, find_photos, open_photo, with_detail
 
 pillow_heif.register_heif_opener()
 FACE = draw_face(np.random.default_rng(0), 96).crop((0, 0, 80, 96))

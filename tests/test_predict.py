@@ -7,10 +7,10 @@ from PIL import Image, ImageFilter, ImageOps
 from support import finish, read_csv, start
 
 import fbp_jax
-from fbp_jax.cli import main
-from fbp_jax.data import quality
-from fbp_jax.data.framing import Framing
-from fbp_jax.sheets import cell
+from fbp_jax.apps.cli import main
+from fbp_jax.core.sheets import cell
+from fbp_jax.data.images import quality
+from fbp_jax.data.images.framing import Framing
 
 
 @pytest.fixture

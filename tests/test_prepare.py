@@ -6,9 +6,9 @@ import pytest
 from numpy.testing import assert_array_equal
 from PIL import Image
 
-from fbp_jax.cli import main
-from fbp_jax.data.feed import Feed
+from fbp_jax.apps.cli import main
 from fbp_jax.data.prepare import prepare, read
+from fbp_jax.engine.feed import Feed
 from fbp_jax.settings.resolve import resolve
 
 PIXELS = np.random.default_rng(0).integers(256, size=(13, 32, 32, 3), dtype=np.uint8)

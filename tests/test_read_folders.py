@@ -3,9 +3,9 @@
 import openpyxl
 import pytest
 
+from fbp_jax.core.errors import FbpError
 from fbp_jax.data.read import KNOWN, ReadOptions, locate, read_dataset
 from fbp_jax.data.readers import scut
-from fbp_jax.errors import FbpError
 
 VOTES = {"AF1": [2, 2, 3, 3, 5], "AM7": [4, 4, 4, 1, 1], "CF10": [1, 1, 1, 1, 2], "CM2": [5, 5, 5, 4, 4]}
 FIRST_RELEASE = dict(zip(VOTES, ["fty1", "mty7", "ftw10", "mtw2"], strict=True))

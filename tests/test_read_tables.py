@@ -8,8 +8,8 @@ import numpy as np
 import openpyxl
 import pytest
 
+from fbp_jax.core.errors import FbpError
 from fbp_jax.data.read import ReadOptions, read_dataset
-from fbp_jax.errors import FbpError
 
 FILES = [f"face{i:02}.jpg" for i in range(24)]
 _rng = np.random.default_rng(0)

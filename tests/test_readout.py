@@ -7,7 +7,7 @@ from scipy.special import softmax
 from sklearn.metrics import mean_pinball_loss
 from support import labelled
 
-from fbp_jax import readout
+from fbp_jax.parts import readouts as readout
 
 
 def world(count, seed=0):

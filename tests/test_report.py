@@ -9,12 +9,13 @@ import pytest
 from run_editing import copy_run, edit_json, rewrite_run, single_votes
 
 import fbp_jax
-from fbp_jax import charts, resampling
-from fbp_jax.audit import Audit
-from fbp_jax.charts.canvas import ticks
-from fbp_jax.data.dataset import Ratings
-from fbp_jax.report import write_report
-from fbp_jax.storage import write_arrays
+from fbp_jax.analysis import charts
+from fbp_jax.analysis.audit import Audit
+from fbp_jax.analysis.charts.canvas import ticks
+from fbp_jax.analysis.report import write_report
+from fbp_jax.core.dataset import Ratings
+from fbp_jax.core.storage import write_arrays
+from fbp_jax.maths import resampling
 
 HOSTILE = '<script>alert("x")</script>&amp;{0}'
 

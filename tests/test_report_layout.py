@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from fbp_jax import charts
-from fbp_jax.report.layout import Section, figure, figures
+from fbp_jax.analysis import charts
+from fbp_jax.analysis.report.layout import Section, figure, figures
 
 FIREFOX = shutil.which("firefox-esr") or shutil.which("firefox")
 
@@ -21,7 +21,7 @@ def test_captions_do_not_cover_charts_in_firefox(tmp_path):
     section = Section("Section", figures(figure(chart, "Short."), figure(chart, "Long. " * 40))).markup()
     # Charts are painted black and captions a see-through red, so that any overlap is dark red.
     paint = "svg { filter: brightness(0) } figcaption { position: relative; color: transparent; background: #f008 }"
-    style = (files("fbp_jax.report") / "style.css").read_text()
+    style = (files("fbp_jax.analysis.report") / "style.css").read_text()
     (tmp_path / "page.html").write_text(f"<!doctype html><style>{style}{paint}</style><main>{section}</main>")
     shot = ["--window-size=1100,800", "--screenshot", tmp_path / "page.png", (tmp_path / "page.html").as_uri()]
     subprocess.run([FIREFOX, "--headless", "--offline", *shot], env=os.environ | {"HOME": str(tmp_path)}, check=True)

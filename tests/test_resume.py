@@ -11,13 +11,12 @@ import pytest
 from jobs import Job, at_record, fbp
 from support import TINY, demo_table
 
-from fbp_jax import checkpoints
-from fbp_jax.cli import main
-from fbp_jax.data.feed import Feed
-from fbp_jax.errors import Stopped
-from fbp_jax.run import Run
-from fbp_jax.training import loop
-from fbp_jax.training.workdir import exclusive
+from fbp_jax.apps.cli import main
+from fbp_jax.core.errors import Stopped
+from fbp_jax.engine import checkpoints, loop
+from fbp_jax.engine.feed import Feed
+from fbp_jax.runs.run import Run
+from fbp_jax.runs.workdir import exclusive
 
 
 def mid_write(ending):

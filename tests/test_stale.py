@@ -9,7 +9,7 @@ from run_editing import edit_json
 from support import SMALL, read_csv
 
 import fbp_jax
-from fbp_jax.cli import main
+from fbp_jax.apps.cli import main
 from fbp_jax.data.demo import demo_dataset
 
 DATA = demo_dataset().take(np.arange(120))

@@ -9,7 +9,7 @@ from PIL import Image
 from support import read_csv
 
 import fbp_jax
-from fbp_jax.cli import main
+from fbp_jax.apps.cli import main
 
 STORED = Path(__file__).parent / "stored_runs"
 

@@ -17,20 +17,20 @@ from scipy import stats
 from sklearn.metrics import accuracy_score, f1_score, log_loss, recall_score
 
 import fbp_jax
-from fbp_jax import resampling
-from fbp_jax.audit import Audit
-from fbp_jax.cli import main
-from fbp_jax.data.dataset import Dataset, Scale
-from fbp_jax.errors import FbpError, Stopped
+from fbp_jax.analysis.audit import Audit
+from fbp_jax.analysis.study import run_study
+from fbp_jax.analysis.study.grid import distinct_cells, lay_out, share_of
+from fbp_jax.analysis.study.spec import read_study
+from fbp_jax.analysis.study.statistics import Sample, compare, estimate, holm, sign_flip_p
+from fbp_jax.apps.cli import main
+from fbp_jax.core.dataset import Dataset, Scale
+from fbp_jax.core.errors import FbpError, Stopped
+from fbp_jax.core.storage import write_arrays, write_json
+from fbp_jax.maths import resampling
 from fbp_jax.model import check_parts
-from fbp_jax.run import Run
+from fbp_jax.runs import training as pipeline
+from fbp_jax.runs.run import Run
 from fbp_jax.settings.methods import METHODS
-from fbp_jax.storage import write_arrays, write_json
-from fbp_jax.study import run_study
-from fbp_jax.study.grid import distinct_cells, lay_out, share_of
-from fbp_jax.study.spec import read_study
-from fbp_jax.study.statistics import Sample, compare, estimate, holm, sign_flip_p
-from fbp_jax.training import pipeline
 
 SHIPPED = Path(__file__).parent.parent / "configs" / "studies"
 SMALL_FILES = ("run.json", "metrics.json", "outputs.npz", "metrics.jsonl", "dataset.npz", "split.npz", "units.npz")
@@ -250,7 +250,7 @@ def test_tables_need_only_the_small_files_and_no_jax(tmp_path, trained):
         copy = tmp_path / "home" / file.relative_to(tmp_path)
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(file, copy)
-    code = "import sys; sys.modules['jax'] = None; from fbp_jax.cli import main; sys.exit(main())"
+    code = "import sys; sys.modules['jax'] = None; from fbp_jax.apps.cli import main; sys.exit(main())"
     arguments = ["study", tmp_path / "s.toml", "--workdir", tmp_path / "home/w", "--tables-only"]
     subprocess.run([sys.executable, "-c", code, *arguments], check=True)
     assert sheet(tmp_path / "home", "runs") == sheet(tmp_path, "runs")

@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from parity import cases
 
-from fbp_jax.errors import FbpError
+from fbp_jax.core.errors import FbpError
 from fbp_jax.models.backbones import BACKBONES
 from fbp_jax.models.layouts import Layout
 from fbp_jax.models.weights import fetch_weights, load_weights

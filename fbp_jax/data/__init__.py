@@ -1,1 +1,1 @@
-"""From files on disk to batches on a device."""
+"""From files on disk to a dataset with its pixels and its splits."""

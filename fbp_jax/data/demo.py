@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fbp_jax.core.dataset import Dataset, Ratings, Scale, majority_class
+from fbp_jax.core.storage import cached, digest
 from fbp_jax.data import drawing
-from fbp_jax.data.dataset import Dataset, Ratings, Scale, majority_class
 from fbp_jax.data.drawing import draw_face
-from fbp_jax.storage import cached, digest
 
 __all__ = ["RATER_BIAS", "DemoTruth", "demo_dataset", "demo_truth", "draw_face"]
 

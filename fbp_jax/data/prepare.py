@@ -13,15 +13,15 @@ from pathlib import Path
 import numpy as np
 from ml_collections import ConfigDict
 
-from fbp_jax.data import copies
-from fbp_jax.data.dataset import Dataset
-from fbp_jax.data.framing import Framing, frame, learn_framing
-from fbp_jax.data.photos import open_photo
+from fbp_jax.core.dataset import Dataset
+from fbp_jax.core.errors import FbpError, listing
+from fbp_jax.core.progress import Progress, working
+from fbp_jax.core.storage import cached, digest, write_arrays, write_json
+from fbp_jax.data.images import copies
+from fbp_jax.data.images.framing import Framing, frame, learn_framing
+from fbp_jax.data.images.photos import open_photo
 from fbp_jax.data.read import ReadOptions, locate, read_dataset
 from fbp_jax.data.splits import count_linked, equal_pairs, units
-from fbp_jax.errors import FbpError, listing
-from fbp_jax.progress import Progress, working
-from fbp_jax.storage import cached, digest, write_arrays, write_json
 
 _VERSION = 2  # Part of the cache's key: raise it when the same files would give other pixels.
 
@@ -42,7 +42,7 @@ class Prepared:
 
     @functools.cached_property
     def _records(self) -> Sequence[Mapping[str, np.ndarray]]:
-        from fbp_jax.data.store import open_records
+        from fbp_jax.data.images.store import open_records
 
         return open_records(self._folder)
 
@@ -180,7 +180,7 @@ def _hash(content: bytes) -> str:
 
 
 def _decode(folder: Path, paths: list[str], size: int, rule: Framing | None) -> None:
-    from fbp_jax.data.store import write_records
+    from fbp_jax.data.images.store import write_records
 
     checks = [("", "", "", "")] * len(paths)
 

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from fbp_jax.data.dataset import Dataset
+from fbp_jax.core.dataset import Dataset
+from fbp_jax.core.errors import FbpError, listing
 from fbp_jax.data.readers.cells import has_image_suffix
 from fbp_jax.data.readers.finder import Finder, image_folder
 from fbp_jax.data.readers.folders import class_folders, class_values, folder_entries
@@ -13,7 +14,6 @@ from fbp_jax.data.readers.known import KNOWN, locate, recognise
 from fbp_jax.data.readers.options import ReadOptions
 from fbp_jax.data.readers.tables import split_entries, split_tables, table_entries, tables_in
 from fbp_jax.data.readers.tally import tally
-from fbp_jax.errors import FbpError, listing
 
 __all__ = ["KNOWN", "ReadOptions", "locate", "read_dataset"]
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from ml_collections import ConfigDict
 
-from fbp_jax.data.dataset import Dataset, majority_class
-from fbp_jax.errors import FbpError, listing
+from fbp_jax.core.dataset import Dataset, majority_class
+from fbp_jax.core.errors import FbpError, listing
 
 log = logging.getLogger("fbp_jax")
 

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
-from fbp_jax.diffusion import Schedule
+from fbp_jax.maths.diffusion import Schedule
 from fbp_jax.models.layers import batch_norm, torch_dense
 
 

@@ -11,7 +11,8 @@ from einops import rearrange
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-from fbp_jax.models import cpu_ops, winograd
+from fbp_jax.models.cpu import forms as cpu_ops
+from fbp_jax.models.cpu import winograd
 
 _DEEP = 128  # channels
 _SMALL_MAP = 25  # pixels

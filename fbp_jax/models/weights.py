@@ -13,8 +13,8 @@ import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 from safetensors import SafetensorError, safe_open
 
-from fbp_jax import storage
-from fbp_jax.errors import FbpError, listing
+from fbp_jax.core import storage
+from fbp_jax.core.errors import FbpError, listing
 from fbp_jax.models.backbones import BACKBONES
 from fbp_jax.models.layouts import Layout
 

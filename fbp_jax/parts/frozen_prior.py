@@ -6,14 +6,14 @@ import numpy as np
 from jax.typing import DTypeLike
 from ml_collections import ConfigDict
 
-from fbp_jax import expansion
-from fbp_jax.data.dataset import Scale
-from fbp_jax.data.feed import Batch, Columns
-from fbp_jax.features import summary_width
-from fbp_jax.heads import LINEAR, SOFTMAX, cross_fit
-from fbp_jax.parts.base import Guide, Job, Tree
-from fbp_jax.progress import working
-from fbp_jax.ridge import Ridge
+from fbp_jax.core.dataset import Scale
+from fbp_jax.core.progress import working
+from fbp_jax.engine.features import summary_width
+from fbp_jax.engine.feed import Batch, Columns
+from fbp_jax.maths import expansion
+from fbp_jax.maths.heads import LINEAR, SOFTMAX, cross_fit
+from fbp_jax.maths.ridge import Ridge
+from fbp_jax.parts.interfaces import Guide, Job, Tree
 
 _KNOTS = np.linspace(-2, 2, 5, dtype=np.float32)  # in standard deviations of the scores
 _DIFFICULTIES = (0.5, 2)

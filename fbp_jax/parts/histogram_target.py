@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from ml_collections import ConfigDict
 
-from fbp_jax.data.dataset import Scale
-from fbp_jax.data.feed import Batch, Columns
-from fbp_jax.diffusion import Schedule
-from fbp_jax.parts.base import Guide, Job, Tree
+from fbp_jax.core.dataset import Scale
+from fbp_jax.engine.feed import Batch, Columns
+from fbp_jax.maths.diffusion import Schedule
+from fbp_jax.parts.interfaces import Guide, Job, Tree
 from fbp_jax.parts.label_targets import Draw
 
 _FOR_SAMPLES = np.s_[:, None]

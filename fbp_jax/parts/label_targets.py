@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from ml_collections import ConfigDict
 
-from fbp_jax.data.dataset import Scale
-from fbp_jax.data.feed import Batch, Columns
-from fbp_jax.diffusion import label_log_probs
-from fbp_jax.parts.base import Guide, Job, Tree
+from fbp_jax.core.dataset import Scale
+from fbp_jax.engine.feed import Batch, Columns
+from fbp_jax.maths.diffusion import label_log_probs
+from fbp_jax.parts.interfaces import Guide, Job, Tree
 
 _NEIGHBOURS = 10
 _RUNAWAY = 10  # A label's coordinates should be near 0 or 1.

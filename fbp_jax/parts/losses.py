@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 
-from fbp_jax.diffusion import Schedule, label_log_probs
+from fbp_jax.engine.optimizers import Metrics
+from fbp_jax.maths.diffusion import Schedule, label_log_probs
+from fbp_jax.maths.transition import corrected_log_probs
 from fbp_jax.parts.label_targets import Draw
-from fbp_jax.training.optimizers import Metrics
-from fbp_jax.transition import corrected_log_probs
 
 
 @dataclass(frozen=True)

@@ -9,14 +9,14 @@ import optax
 from jax.typing import DTypeLike
 from ml_collections import ConfigDict
 
-from fbp_jax import devices
-from fbp_jax.data.dataset import Scale
-from fbp_jax.data.feed import Batch, Columns
+from fbp_jax.core.dataset import Scale
+from fbp_jax.engine import devices
+from fbp_jax.engine.feed import Batch, Columns
+from fbp_jax.engine.loop import Stage
+from fbp_jax.engine.optimizers import Metrics, descend, half_cosine, learner, optimizer
 from fbp_jax.models.backbones import BACKBONES
 from fbp_jax.models.classifiers import Classifier, DualGuidance
-from fbp_jax.parts.base import Guide, Job, Tree, training_images
-from fbp_jax.training.loop import Stage
-from fbp_jax.training.optimizers import Metrics, descend, half_cosine, learner, optimizer
+from fbp_jax.parts.interfaces import Guide, Job, Tree, training_images
 
 
 class ClassifierPrior:

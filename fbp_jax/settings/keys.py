@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+from fbp_jax.core.errors import FbpError
 from fbp_jax.data.read import ReadOptions
-from fbp_jax.errors import FbpError
 
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _TYPES = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}

@@ -4,7 +4,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from fbp_jax.errors import FbpError
+from fbp_jax.core.errors import FbpError
 from fbp_jax.settings.config import Layers, assigned_keys, flatten, from_layers
 from fbp_jax.settings.keys import DEFAULTS
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from fbp_jax.errors import FbpError
+from fbp_jax.core.errors import FbpError
 from fbp_jax.settings.config import Layers, flatten, from_layers
 from fbp_jax.settings.keys import DEFAULTS, KEYS, Key
 from fbp_jax.settings.methods import layers_of, with_method

@@ -16,7 +16,7 @@ import torch
 import transformers
 from safetensors.torch import load_file
 
-from fbp_jax.errors import FbpError
+from fbp_jax.core.errors import FbpError
 from fbp_jax.models.weights import fetch_weights, load_weights
 from tests.parity import cases
 

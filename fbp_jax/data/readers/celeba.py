@@ -4,12 +4,12 @@ from pathlib import Path
 
 import numpy as np
 
-from fbp_jax.data.dataset import Dataset
+from fbp_jax.core.dataset import Dataset
+from fbp_jax.core.errors import FbpError
 from fbp_jax.data.readers.finder import Finder, image_folder
 from fbp_jax.data.readers.options import ReadOptions
 from fbp_jax.data.readers.tally import Entries, tally
 from fbp_jax.data.readers.text import read_text
-from fbp_jax.errors import FbpError
 
 ATTRIBUTES = ("list_attr_celeba.txt", "list_attr_celeba.csv")
 _IMAGES = "img_align_celeba"

@@ -4,11 +4,11 @@ import re
 
 import numpy as np
 
+from fbp_jax.core.errors import FbpError
 from fbp_jax.data.readers import names
 from fbp_jax.data.readers.cells import fold
 from fbp_jax.data.readers.scales import MOST_POINTS, given_ends, given_order
 from fbp_jax.data.readers.table import Table
-from fbp_jax.errors import FbpError
 
 
 def class_columns(table: Table, columns: list[int]) -> dict[int, float]:

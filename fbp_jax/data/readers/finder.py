@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
+from fbp_jax.core.errors import FbpError
 from fbp_jax.data.readers.cells import fold, has_image_suffix, some
-from fbp_jax.errors import FbpError
 
 _USUAL_FOLDERS = ("images", "image", "img", "imgs", "photos", "pictures", "faces", "stimuli")
 _WHOLE_NUMBER = re.compile(r"0*(\d+)(?:[.,]0+)?")

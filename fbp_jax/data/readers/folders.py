@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
+from fbp_jax.core.errors import FbpError
 from fbp_jax.data.readers.cells import some
 from fbp_jax.data.readers.finder import is_image_file
 from fbp_jax.data.readers.names import point_in
 from fbp_jax.data.readers.options import LAYOUTS, ReadOptions
 from fbp_jax.data.readers.scales import as_ratings
 from fbp_jax.data.readers.tally import SPLITS, Entries
-from fbp_jax.errors import FbpError
 
 
 def subfolders(folder: Path) -> list[Path]:

@@ -11,9 +11,9 @@ from typing import Any, Self
 import numpy as np
 from python_calamine import CalamineError, CalamineWorkbook
 
+from fbp_jax.core.errors import FbpError
 from fbp_jax.data.readers.cells import factorise, fold, number, some, spell
 from fbp_jax.data.readers.text import text_rows
-from fbp_jax.errors import FbpError
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 MOST_CELLS = 200_000_000

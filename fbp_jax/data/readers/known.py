@@ -5,11 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from fbp_jax.data.dataset import Dataset
+from fbp_jax.core.dataset import Dataset
+from fbp_jax.core.errors import FbpError, listing
 from fbp_jax.data.readers import celeba, lsafbd, scut
 from fbp_jax.data.readers.folders import subfolders
 from fbp_jax.data.readers.options import ReadOptions
-from fbp_jax.errors import FbpError, listing
 
 
 @dataclass(frozen=True)

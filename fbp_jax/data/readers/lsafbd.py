@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from fbp_jax.data.dataset import Dataset
+from fbp_jax.core.dataset import Dataset
 from fbp_jax.data.readers.finder import Finder, image_folder
 from fbp_jax.data.readers.options import ReadOptions
 from fbp_jax.data.readers.tables import split_entries, split_tables

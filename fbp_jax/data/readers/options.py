@@ -4,7 +4,7 @@ import csv
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from fbp_jax.errors import FbpError
+from fbp_jax.core.errors import FbpError
 
 LAYOUTS = {
     "votes": "one row a vote",

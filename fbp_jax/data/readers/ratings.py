@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from fbp_jax.core.errors import FbpError
 from fbp_jax.data.readers import names
 from fbp_jax.data.readers.cells import fold
 from fbp_jax.data.readers.counts import are_counts, class_columns, points_by_position
 from fbp_jax.data.readers.options import items
 from fbp_jax.data.readers.scales import MOST_POINTS, missing_codes
 from fbp_jax.data.readers.table import Table
-from fbp_jax.errors import FbpError
 
 _SINGLE = ("votes", "labels", "means")
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fbp_jax.core.errors import FbpError
 from fbp_jax.data.readers import names
 from fbp_jax.data.readers.cells import factorise, fold, has_image_suffix, is_number, number, some
 from fbp_jax.data.readers.counts import read_counts
@@ -10,7 +11,6 @@ from fbp_jax.data.readers.options import LAYOUTS, flag, items
 from fbp_jax.data.readers.ratings import Choice, choose_ratings
 from fbp_jax.data.readers.table import HEAD, NotRatingsError, Table
 from fbp_jax.data.readers.tally import SPLITS, Entries
-from fbp_jax.errors import FbpError
 
 
 def image_column(table: Table, finder: Finder) -> int:

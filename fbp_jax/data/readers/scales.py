@@ -6,10 +6,10 @@ import re
 
 import numpy as np
 
-from fbp_jax.data.dataset import Scale
+from fbp_jax.core.dataset import Scale
+from fbp_jax.core.errors import FbpError
 from fbp_jax.data.readers.cells import BLANK, UNREADABLE, fold, number, spell
 from fbp_jax.data.readers.options import ReadOptions, items
-from fbp_jax.errors import FbpError
 
 MOST_POINTS = 11
 BINS = 10

@@ -8,15 +8,15 @@ from pathlib import Path
 
 import numpy as np
 
-from fbp_jax.data.dataset import Dataset
+from fbp_jax.core.dataset import Dataset
+from fbp_jax.core.errors import FbpError
+from fbp_jax.core.storage import cached, digest
 from fbp_jax.data.readers.cells import factorise
 from fbp_jax.data.readers.finder import Finder, image_folder
 from fbp_jax.data.readers.options import ReadOptions
 from fbp_jax.data.readers.tables import table_entries
 from fbp_jax.data.readers.tally import Entries, tally
 from fbp_jax.data.readers.text import read_text
-from fbp_jax.errors import FbpError
-from fbp_jax.storage import cached, digest
 
 VOTES_500 = "Ratings of all raters.xlsx"
 _VOTES_5500 = "All_Ratings.xlsx"

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fbp_jax.core.errors import FbpError
 from fbp_jax.data.readers import names
 from fbp_jax.data.readers.cells import IMAGE_SUFFIX, fold, has_image_suffix, is_number, some
 from fbp_jax.data.readers.finder import Finder
@@ -13,7 +14,6 @@ from fbp_jax.data.readers.grid import Grid
 from fbp_jax.data.readers.options import LAYOUTS, ReadOptions
 from fbp_jax.data.readers.table import HEAD, Table, named_header, spread, under_header
 from fbp_jax.data.readers.tally import Entries
-from fbp_jax.errors import FbpError
 
 _FILE = re.compile(rf"[^\s\[\]()\"'<>=:,;]+{IMAGE_SUFFIX}(?![a-z0-9])", re.IGNORECASE)
 _NOT_A_RATING = re.compile(r"\b(timing|click|page submit|rt|time|comments?|text|confidence|order)\b")

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from fbp_jax.core.errors import FbpError
 from fbp_jax.data.readers import names
 from fbp_jax.data.readers.cells import fold, has_image_suffix, is_number, some
 from fbp_jax.data.readers.finder import Finder
 from fbp_jax.data.readers.grid import Grid
 from fbp_jax.data.readers.options import ReadOptions, flag, items
 from fbp_jax.data.readers.scales import as_ratings
-from fbp_jax.errors import FbpError
 
 HEAD = 50  # rows in which the header is looked for
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fbp_jax.core.errors import FbpError, listing
 from fbp_jax.data.readers.finder import Finder
 from fbp_jax.data.readers.grid import WORKBOOKS, Grid, read_grids
 from fbp_jax.data.readers.options import ReadOptions
@@ -13,7 +14,6 @@ from fbp_jax.data.readers.rows import image_column, row_entries
 from fbp_jax.data.readers.survey import image_header, survey_entries
 from fbp_jax.data.readers.table import NotRatingsError, find_table
 from fbp_jax.data.readers.tally import SPLITS, Entries
-from fbp_jax.errors import FbpError, listing
 
 TABLES = (".csv", ".tsv", ".txt", *WORKBOOKS)
 

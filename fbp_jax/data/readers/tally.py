@@ -6,12 +6,12 @@ from typing import Literal, Self
 
 import numpy as np
 
-from fbp_jax.data.dataset import Dataset, Ratings, Scale, majority_class
+from fbp_jax.core.dataset import Dataset, Ratings, Scale, majority_class
+from fbp_jax.core.errors import FbpError
 from fbp_jax.data.readers.cells import factorise, fold, some, spell
 from fbp_jax.data.readers.finder import Finder
 from fbp_jax.data.readers.options import ReadOptions
 from fbp_jax.data.readers.scales import check_range, make_scale, missing_codes
-from fbp_jax.errors import FbpError
 
 SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from fbp_jax.core.errors import FbpError
 from fbp_jax.data.readers.cells import IMAGE_SUFFIX, has_image_suffix, is_number
-from fbp_jax.errors import FbpError
 
 _SEPARATORS = "\t;|, "  # the first wins a tie
 _LISTED = re.compile(rf'"?(.*?{IMAGE_SUFFIX})"?\s+(.*)', re.IGNORECASE)

@@ -1,0 +1,1 @@
+"""What is made from finished runs: the audit, the report and studies."""

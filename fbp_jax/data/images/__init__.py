@@ -1,0 +1,1 @@
+"""Loading and framing photos, and finding their copies."""

@@ -1,0 +1,1 @@
+"""What trains any network: devices, the feed, the one loop, checkpoints and frozen features."""

@@ -1,0 +1,1 @@
+"""Forms of the heavy operations that XLA runs quickly on a CPU."""

@@ -1,0 +1,1 @@
+"""A run's folder, and training, evaluating and predicting with it."""

@@ -156,11 +156,11 @@ def test_batch_norm_matches_flax(shape, train):
     scale, bias, mean, spread = normal(4, 6)
     params, stats, x = {"scale": scale, "bias": bias}, {"mean": mean, "var": spread**2}, normal(*shape) + 2
     flax_own = nn.BatchNorm(not train, momentum=0.9, epsilon=1e-5)
-    assert_trees_close(results(layers.batch_norm(train)), results(flax_own), 2e-5)
+    assert_trees_close(results(layers.BatchNorm(train)), results(flax_own), 2e-5)
 
 
 def test_initialisers_are_pytorchs():
-    dense = jax.jit(layers.torch_dense(500).init)(KEY, np.zeros((1, 100)))["params"]
+    dense = jax.jit(layers.Dense(500).init)(KEY, np.zeros((1, 100)))["params"]
     for values in dense.values():
         assert 0.098 < np.abs(values).max() <= 0.1
         assert np.std(values) == pytest.approx(0.1 / math.sqrt(3), rel=0.1)

@@ -12,7 +12,7 @@ from fbp_jax.models import layouts
 from fbp_jax.models.dinov2 import DINOv2
 from fbp_jax.models.layouts import Layout
 from fbp_jax.models.lenet import LeNet
-from fbp_jax.models.mobilevit import MobileViT, Stage
+from fbp_jax.models.mobilevit import BlockGroup, MobileViT
 from fbp_jax.models.resnet import ResNet
 from fbp_jax.models.siglip import SigLIP
 
@@ -42,7 +42,7 @@ BACKBONES: dict[str, Backbone] = {
         partial(
             MobileViT,
             stem=16,
-            stages=(Stage(16, stride=2), Stage(32, stride=2, token_width=32, depth=1)),
+            groups=(BlockGroup(16, stride=2), BlockGroup(32, stride=2, token_width=32, depth=1)),
             features=64,
             expansion=2,
             heads=2,

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from einops import rearrange
 
-from fbp_jax.models.layers import torch_dense
+from fbp_jax.models.layers import Dense
 
 _CROPS = 6
 _ATTENTION_WIDTH = 128
@@ -26,7 +26,7 @@ class Classifier(nn.Module):
     @nn.compact
     def __call__(self, images: jax.Array, train: bool) -> Logits:
         embedding = self.backbone(images, train).mean((1, 2), dtype=jnp.float32)
-        return Logits(torch_dense(self.classes, name="head")(embedding), embedding)
+        return Logits(Dense(self.classes, name="head")(embedding), embedding)
 
 
 def salient_crops(images: jax.Array, saliency: jax.Array, count: int = _CROPS) -> jax.Array:
@@ -51,7 +51,7 @@ class DualGuidance(nn.Module):
     @nn.compact
     def __call__(self, images: jax.Array, train: bool) -> Logits:
         def dense(features: int, name: str) -> nn.Module:
-            return torch_dense(features, use_bias=False, name=name)
+            return Dense(features, use_bias=False, name=name)
 
         feature_map = self.backbone(images, train).astype(jnp.float32)
         saliency = dense(self.classes, "saliency")(feature_map)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from fbp_jax.maths.diffusion import Schedule
-from fbp_jax.models.layers import batch_norm, torch_dense
+from fbp_jax.models.layers import BatchNorm, Dense
 
 
 class TimedDense(nn.Module):
@@ -24,8 +24,8 @@ class TimedDense(nn.Module):
     def __call__(self, x: jax.Array, t: jax.Array, train: bool) -> jax.Array:
         # CARD's table has one row more than is ever used.
         table = self.param("table", nn.initializers.uniform(1.0), (self.num_steps + 1, self.width))
-        x = torch_dense(self.width, dtype=self.dtype, name="dense")(x) * table[t]
-        return nn.softplus(batch_norm(train, name="norm")(x))
+        x = Dense(self.width, dtype=self.dtype, name="dense")(x) * table[t]
+        return nn.softplus(BatchNorm(train, name="norm")(x))
 
 
 class ImageEncoding(nn.Module):
@@ -39,7 +39,7 @@ class ImageEncoding(nn.Module):
         if self.side:
             images = jax.image.resize(images, (len(images), self.side, self.side, 3), "bilinear")
         features = self.backbone(images, train).mean((1, 2), dtype=jnp.float32)
-        return batch_norm(train, name="norm")(torch_dense(self.width, dtype=self.dtype, name="dense")(features))
+        return BatchNorm(train, name="norm")(Dense(self.width, dtype=self.dtype, name="dense")(features))
 
 
 class Denoiser(nn.Module):
@@ -65,7 +65,7 @@ class Denoiser(nn.Module):
         for name in ("timed2", "timed3"):
             x = TimedDense(self.width, self.num_steps, self.dtype, name=name)(x, t, train)
         with jax.default_matmul_precision("highest"):
-            return torch_dense(self.size, name="out")(x)
+            return Dense(self.size, name="out")(x)
 
 
 class VelocityDenoiser(nn.Module):

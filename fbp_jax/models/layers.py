@@ -106,18 +106,6 @@ class BatchNorm(nn.Module):
         return (jax.checkpoint(finish) if ops.on_cpu() else finish)(x, scale, bias - mean * scale)
 
 
-def torch_dense(
-    features: int, *, dtype: DTypeLike = jnp.float32, use_bias: bool = True, name: str | None = None
-) -> nn.Module:
-    """A dense layer whose kernel and bias start uniform on +-1/sqrt(fan_in)."""
-    return Dense(features, use_bias, dtype, name=name)
-
-
-def batch_norm(train: bool, *, dtype: DTypeLike = jnp.float32, name: str | None = None) -> nn.Module:
-    """BatchNorm over every axis but the last, with no activation."""
-    return BatchNorm(train, dtype=dtype, name=name)
-
-
 class Attention(nn.Module):
     """Multi-head self-attention on [B, N, F], with query, key and value from one product."""
 

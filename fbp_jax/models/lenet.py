@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
-from fbp_jax.models.layers import Conv, Dense, batch_norm
+from fbp_jax.models.layers import BatchNorm, Conv, Dense
 
 LUMA = (0.299, 0.587, 0.114)
 SIDE = 28
@@ -24,7 +24,7 @@ class LeNet(nn.Module):
         x = 2 * jax.image.resize(grey, (batch, SIDE, SIDE, 1), "bilinear", antialias=True) - 1
         for index, (features, padding) in enumerate([(6, 1), (16, 0)], start=1):
             x = Conv(features, 3, padding=padding, use_bias=True, dtype=self.dtype, name=f"conv{index}")(x)
-            x = nn.relu(batch_norm(train, dtype=self.dtype, name=f"bn{index}")(x))
+            x = nn.relu(BatchNorm(train, dtype=self.dtype, name=f"bn{index}")(x))
             x = nn.avg_pool(x, (2, 2), (2, 2), ((padding, padding),) * 2)
         x = x.reshape(batch, 1, 1, -1)
         x = nn.relu(Dense(200, dtype=self.dtype, name="fc1")(x))

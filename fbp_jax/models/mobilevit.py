@@ -13,7 +13,7 @@ from jax.typing import DTypeLike
 from fbp_jax.models.layers import Attention, BatchNorm, Conv, Dense
 
 
-class Stage(NamedTuple):
+class BlockGroup(NamedTuple):
     """Inverted residuals, the first with the stride; then a transformer block if `depth` is not 0."""
 
     features: int
@@ -107,12 +107,12 @@ class MobileViT(nn.Module):
     """RGB in [0, 1], [B, H, W, 3] -> [B, H/32, W/32, 384]. The pixels are not standardised."""
 
     stem: int = 16
-    stages: tuple[Stage, ...] = (
-        Stage(32, stride=1),
-        Stage(48, stride=2, residuals=3),
-        Stage(64, stride=2, token_width=96, depth=2),
-        Stage(80, stride=2, token_width=120, depth=4),
-        Stage(96, stride=2, token_width=144, depth=3),
+    groups: tuple[BlockGroup, ...] = (
+        BlockGroup(32, stride=1),
+        BlockGroup(48, stride=2, residuals=3),
+        BlockGroup(64, stride=2, token_width=96, depth=2),
+        BlockGroup(80, stride=2, token_width=120, depth=4),
+        BlockGroup(96, stride=2, token_width=144, depth=3),
     )
     features: int = 384
     expansion: int = 4
@@ -122,13 +122,13 @@ class MobileViT(nn.Module):
     @nn.compact
     def __call__(self, images: Array, train: bool) -> Array:
         x = ConvBN(self.stem, 3, stride=2, dtype=self.dtype, name="stem")(images, train)
-        for i, stage in enumerate(self.stages):
-            for j in range(stage.residuals):
-                stride = 1 if j else stage.stride
-                x = InvertedResidual(stage.features, stride, self.expansion, self.dtype, name=f"stages_{i}_{j}")(
+        for i, group in enumerate(self.groups):
+            for j in range(group.residuals):
+                stride = 1 if j else group.stride
+                x = InvertedResidual(group.features, stride, self.expansion, self.dtype, name=f"stages_{i}_{j}")(
                     x, train
                 )
-            if stage.depth:
-                name = f"stages_{i}_{stage.residuals}"
-                x = TransformerBlock(stage.token_width, stage.depth, self.heads, self.dtype, name=name)(x, train)
+            if group.depth:
+                name = f"stages_{i}_{group.residuals}"
+                x = TransformerBlock(group.token_width, group.depth, self.heads, self.dtype, name=name)(x, train)
         return ConvBN(self.features, 1, dtype=self.dtype, name="final_conv")(x, train).astype(jnp.float32)

@@ -11,7 +11,7 @@ from einops import rearrange
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-from fbp_jax.models.cpu import forms as cpu_ops
+from fbp_jax.models.cpu import forms
 from fbp_jax.models.cpu import winograd
 
 _DEEP = 128  # channels
@@ -22,11 +22,6 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
-def hand_written_depthwise() -> bool:
-    """Whether depthwise convolutions are sums of shifted slices, and not the platform's own."""
-    return on_cpu()
-
-
 def activation_type(dtype: DTypeLike) -> DTypeLike:
     """The type of the arrays between layers."""
     return jnp.float32 if on_cpu() else dtype
@@ -35,7 +30,7 @@ def activation_type(dtype: DTypeLike) -> DTypeLike:
 def matmul(x: Array, kernel: Array, dtype: DTypeLike) -> Array:
     """[..., C] @ [C, F]."""
     x, kernel = x.astype(activation_type(dtype)), kernel.astype(dtype)
-    return cpu_ops.matmul(x, kernel) if on_cpu() else x @ kernel
+    return forms.matmul(x, kernel) if on_cpu() else x @ kernel
 
 
 def convolve(x: Array, kernel: Array, stride: int, padding: int, dtype: DTypeLike) -> Array:
@@ -43,24 +38,24 @@ def convolve(x: Array, kernel: Array, stride: int, padding: int, dtype: DTypeLik
     x, kernel = x.astype(activation_type(dtype)), kernel.astype(activation_type(dtype))
     size, _, inputs, features = kernel.shape
     groups = x.shape[-1] // inputs
-    if groups > 1 and hand_written_depthwise():
-        return cpu_ops.depthwise(x, kernel, stride, padding)
+    if groups > 1 and on_cpu():
+        return forms.depthwise(x, kernel, stride, padding)
     if groups == 1 and on_cpu():
         # On a map of one pixel, all but the kernel's centre falls on the padding.
         if size == 2 * padding + 1 and (size == 1 or x.shape[1:3] == (1, 1)):
             return matmul(x[:, ::stride, ::stride], kernel[padding, padding], dtype)
         # XLA's own form is up to a hundred times slower on small, deep maps.
         if inputs >= _DEEP and (stride > 1 or x.shape[1] * x.shape[2] <= _SMALL_MAP):
-            return matmul(cpu_ops.patches(x, size, stride, padding), kernel.reshape(-1, features), dtype)
+            return matmul(forms.patches(x, size, stride, padding), kernel.reshape(-1, features), dtype)
         if (size, stride, padding) == (3, 1, 1) and min(inputs, features) >= winograd.FEWEST_CHANNELS:
             return winograd.convolve(x, kernel)
-        return cpu_ops.convolve(x, kernel, stride, padding)
-    return cpu_ops.lax_convolve(x, kernel, (stride, stride), [(padding, padding)] * 2, feature_group_count=groups)
+        return forms.convolve(x, kernel, stride, padding)
+    return forms.lax_convolve(x, kernel, (stride, stride), [(padding, padding)] * 2, feature_group_count=groups)
 
 
 def max_pool(x: Array, size: int, stride: int, padding: int) -> Array:
     if on_cpu():
-        return cpu_ops.max_pool(x, size, stride, padding)
+        return forms.max_pool(x, size, stride, padding)
     return nn.max_pool(x, (size, size), (stride, stride), ((padding, padding),) * 2)
 
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
-from fbp_jax.models.layers import Conv, batch_norm, fan_out_normal, standardise
+from fbp_jax.models.layers import BatchNorm, Conv, fan_out_normal, standardise
 from fbp_jax.models.ops import max_pool
 
 
@@ -19,7 +19,7 @@ class BasicBlock(nn.Module):
     @nn.compact
     def __call__(self, x: Array, train: bool) -> Array:
         conv = partial(Conv, self.features, kernel_init=fan_out_normal, dtype=self.dtype)
-        norm = partial(batch_norm, train, dtype=self.dtype)
+        norm = partial(BatchNorm, train, dtype=self.dtype)
         y = nn.relu(norm(name="bn1")(conv(3, self.stride, name="conv1")(x)))
         y = norm(name="bn2")(conv(3, name="conv2")(y))
         if self.stride > 1:
@@ -37,7 +37,7 @@ class ResNet(nn.Module):
     @nn.compact
     def __call__(self, images: Array, train: bool) -> Array:
         stem = Conv(self.widths[0], 7, 2, kernel_init=fan_out_normal, dtype=self.dtype, name="conv1")
-        x = nn.relu(batch_norm(train, dtype=self.dtype, name="bn1")(stem(standardise(images))))
+        x = nn.relu(BatchNorm(train, dtype=self.dtype, name="bn1")(stem(standardise(images))))
         x = max_pool(x, size=3, stride=2, padding=1)
         for i, width in enumerate(self.widths):
             for j in range(self.blocks):

@@ -16,6 +16,7 @@ from fbp_jax.engine.loop import Stage
 from fbp_jax.engine.optimizers import Metrics, descend, half_cosine, learner, optimizer
 from fbp_jax.models.backbones import BACKBONES
 from fbp_jax.models.classifiers import Classifier, DualGuidance
+from fbp_jax.models.network import ImageNetwork
 from fbp_jax.parts.interfaces import Guide, Job, Tree, training_images
 
 
@@ -31,7 +32,7 @@ class ClassifierPrior:
         backbone = BACKBONES[config.prior.backbone]
         self.network = self.build(*(backbone.build(small=config.miniature, dtype=dtype) for _ in self.backbones))
 
-    def build(self, *backbones: nn.Module) -> nn.Module:
+    def build(self, *backbones: ImageNetwork) -> nn.Module:
         return Classifier(backbones[0], len(self.scale))
 
     def guide(self, variables: Tree, batch: Batch) -> Guide:
@@ -98,5 +99,5 @@ class DualPrior(ClassifierPrior):
     keeps_learning = True
     backbones = ("backbone", "local_backbone")
 
-    def build(self, *backbones: nn.Module) -> nn.Module:
+    def build(self, *backbones: ImageNetwork) -> nn.Module:
         return DualGuidance(backbones[0], backbones[1], len(self.scale))

@@ -1,6 +1,7 @@
 """The image networks and their layers, against worked values and plain references."""
 
 import math
+from functools import partial
 
 import flax.linen as nn
 import jax
@@ -9,8 +10,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fbp_jax.models import layers, mobilevit, ops, transformer
-from fbp_jax.models.backbones import BACKBONES
+from fbp_jax.models import layers, mobilevit, ops, vit
+from fbp_jax.models.backbones import BACKBONES, Backbone
+from fbp_jax.models.classifiers import Classifier
+from fbp_jax.models.resnet import ResNet
 from fbp_jax.models.weights import variable_shapes
 
 KEY = jax.random.key(0)
@@ -73,8 +76,30 @@ def test_parameter_counts():
 def test_any_size_in_bfloat16_gives_float32(name, small, size, expected):
     module = BACKBONES[name].build(small=small, dtype=jnp.bfloat16)
     features, variables = jax.eval_shape(lambda: module.init_with_output(KEY, jnp.zeros((2, *size, 3)), True))
-    assert features.shape == (2, *expected)
+    assert features.shape == (2, *expected) and module.width == expected[-1]
     assert {leaf.dtype for leaf in jax.tree.leaves((features, variables))} == {np.dtype("float32")}
+
+
+def test_a_plain_module_keeps_its_variables_names_inside_another_network():
+    def shapes(module):
+        return jax.eval_shape(lambda: module.init(KEY, jnp.zeros((2, 32, 32, 3)), True))
+
+    plain = partial(ResNet, widths=(8,), blocks=1)
+    inside = shapes(Classifier(Backbone(plain).build(), 5))
+    assert {collection: tree["backbone"] for collection, tree in inside.items()} == shapes(plain())
+
+
+def test_a_plain_modules_features_are_its_mean_and_four_bands_of_its_middle():
+    class Red(nn.Module):
+        dtype: jnp.dtype
+
+        def __call__(self, images, train):
+            return images[..., :1]
+
+    red = np.array([[9, 1, 3, 9], [9, 5, 7, 9]], np.float32)
+    images = red[None, :, :, None].repeat(3, axis=3)
+    pooled = jax.jit(partial(Backbone(Red).build().apply, method="pooled_features"))({}, images)
+    assert_allclose(pooled[0] * np.sqrt(np.mean(red**2)), [6.5, 2, 2, 6, 6], rtol=1e-5)
 
 
 def test_resize_ramps():
@@ -92,10 +117,10 @@ def test_unfold_order():
 
 
 def test_bicubic_matrix():
-    matrix = transformer.bicubic_matrix(37, 16)
+    matrix = vit.bicubic_matrix(37, 16)
     assert_allclose(matrix[0, :4], [0.326126, 0.784904, -0.111031, 0], atol=1e-6)
     assert_allclose(matrix.sum(axis=1), 1, atol=1e-6)
-    assert_array_equal(transformer.bicubic_matrix(5, 5), np.eye(5))
+    assert_array_equal(vit.bicubic_matrix(5, 5), np.eye(5))
 
 
 @pytest.mark.parametrize(

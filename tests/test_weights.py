@@ -42,7 +42,9 @@ def hub(monkeypatch, tmp_path, tensors):
 
 
 @pytest.mark.parametrize("name", cases.CASES)
-def test_features_match_pytorch(name, tmp_path):
+def test_features_match_pytorch(name, tmp_path, monkeypatch):
+    if name in cases.CONFIGURED:
+        monkeypatch.setitem(BACKBONES, name, cases.CONFIGURED[name])
     backbone, layout = cases.CASES[name]
     variables = load_weights(backbone, cases.save(cases.seeded_checkpoint(backbone, layout), tmp_path))
     for side in cases.SIDES:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from einops import rearrange
 
 from fbp_jax.models.layers import Dense
+from fbp_jax.models.network import ImageNetwork
 
 _CROPS = 6
 _ATTENTION_WIDTH = 128
@@ -20,12 +21,12 @@ class Logits(NamedTuple):
 
 
 class Classifier(nn.Module):
-    backbone: nn.Module
+    backbone: ImageNetwork
     classes: int
 
     @nn.compact
     def __call__(self, images: jax.Array, train: bool) -> Logits:
-        embedding = self.backbone(images, train).mean((1, 2), dtype=jnp.float32)
+        embedding = self.backbone(images, train).mean((1, 2))
         return Logits(Dense(self.classes, name="head")(embedding), embedding)
 
 
@@ -44,8 +45,8 @@ def salient_crops(images: jax.Array, saliency: jax.Array, count: int = _CROPS) -
 class DualGuidance(nn.Module):
     """DiffMIC's prior: a global stream picks crops, which a local stream reads and pools by gated attention."""
 
-    backbone: nn.Module
-    local_backbone: nn.Module
+    backbone: ImageNetwork
+    local_backbone: ImageNetwork
     classes: int
 
     @nn.compact
@@ -53,11 +54,11 @@ class DualGuidance(nn.Module):
         def dense(features: int, name: str) -> nn.Module:
             return Dense(features, use_bias=False, name=name)
 
-        feature_map = self.backbone(images, train).astype(jnp.float32)
+        feature_map = self.backbone(images, train)
         saliency = dense(self.classes, "saliency")(feature_map)
         crops = salient_crops(images, jax.lax.stop_gradient(saliency))
         local = self.local_backbone(rearrange(crops, "b n h w rgb -> (b n) h w rgb"), train)
-        local = local.mean((1, 2), dtype=jnp.float32).reshape(*crops.shape[:2], -1)
+        local = local.mean((1, 2)).reshape(*crops.shape[:2], -1)
         gated = nn.tanh(dense(_ATTENTION_WIDTH, "value")(local)) * nn.sigmoid(dense(_ATTENTION_WIDTH, "gate")(local))
         pooled = (nn.softmax(dense(1, "attention")(gated), axis=1) * local).sum(1)
         streams = (saliency.mean((1, 2)), dense(self.classes, "local_head")(pooled))

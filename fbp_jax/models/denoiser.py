@@ -11,6 +11,7 @@ from jax.typing import DTypeLike
 
 from fbp_jax.maths.diffusion import Schedule
 from fbp_jax.models.layers import BatchNorm, Dense
+from fbp_jax.models.network import ImageNetwork
 
 
 class TimedDense(nn.Module):
@@ -29,7 +30,7 @@ class TimedDense(nn.Module):
 
 
 class ImageEncoding(nn.Module):
-    backbone: nn.Module
+    backbone: ImageNetwork
     width: int
     side: int
     dtype: DTypeLike
@@ -38,7 +39,7 @@ class ImageEncoding(nn.Module):
     def __call__(self, images: jax.Array, train: bool) -> jax.Array:
         if self.side:
             images = jax.image.resize(images, (len(images), self.side, self.side, 3), "bilinear")
-        features = self.backbone(images, train).mean((1, 2), dtype=jnp.float32)
+        features = self.backbone(images, train).mean((1, 2))
         return BatchNorm(train, name="norm")(Dense(self.width, dtype=self.dtype, name="dense")(features))
 
 

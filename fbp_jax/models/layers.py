@@ -4,7 +4,7 @@ Parameters are float32. `dtype` is the type that a layer computes in, as `ops` d
 and softmax are always taken in float32.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import flax.linen as nn
 import jax
@@ -22,9 +22,21 @@ torch_uniform = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
 fan_out_normal = nn.initializers.variance_scaling(2, "fan_out", "normal")
 
 
-def standardise(images: Array) -> Array:
-    """RGB in [0, 1], as networks trained on ImageNet expect it."""
-    return (images - jnp.array(IMAGENET_MEAN)) / jnp.array(IMAGENET_STD)
+def standardise(images: Array, mean: Sequence[float] = IMAGENET_MEAN, std: Sequence[float] = IMAGENET_STD) -> Array:
+    """RGB in [0, 1], as a network that was trained with these statistics expects it."""
+    return (images - jnp.array(mean)) / jnp.array(std)
+
+
+def exact_gelu(x: Array) -> Array:
+    """JAX's own exact GELU goes through erfc, which is much slower on a CPU than erf."""
+    wide = x.astype(jnp.float32)
+    return (0.5 * wide * (1 + jax.lax.erf(wide * 0.5**0.5))).astype(x.dtype)
+
+
+def swiglu(x: Array) -> Array:
+    """[..., 2 * F] to [..., F]: the first half gates the second."""
+    gate, value = jnp.split(x, 2, axis=-1)
+    return nn.silu(gate) * value
 
 
 def _torch_bias(fan_in: int) -> Callable[..., Array]:
@@ -110,11 +122,39 @@ class Attention(nn.Module):
     """Multi-head self-attention on [B, N, F], with query, key and value from one product."""
 
     heads: int
+    qkv_bias: bool = True
     dtype: DTypeLike = jnp.float32
 
     @nn.compact
     def __call__(self, tokens: Array) -> Array:
         width = tokens.shape[-1]
-        query, key, value = jnp.split(Dense(3 * width, dtype=self.dtype, name="qkv")(tokens), 3, axis=-1)
+        query, key, value = jnp.split(Dense(3 * width, self.qkv_bias, self.dtype, name="qkv")(tokens), 3, axis=-1)
         mixed = ops.attend(query, key, value, self.heads, self.dtype)
         return Dense(width, dtype=self.dtype, name="proj")(mixed)
+
+
+def feed_forward(x: Array, hidden: int, activation: Callable[[Array], Array], dtype: DTypeLike) -> Array:
+    """[..., F] to [..., F] through two dense layers, which belong to the compact module that calls this."""
+    activated = activation(Dense(hidden, dtype=dtype, name="fc1")(x))
+    return Dense(x.shape[-1], dtype=dtype, name="fc2")(activated)
+
+
+class TransformerLayer(nn.Module):
+    """Attention and then a two-layer network, each after a LayerNorm and added to the tokens [B, ..., F]."""
+
+    attention: Callable[..., nn.Module]  # from a `dtype` and a `name`
+    hidden: int
+    activation: Callable[[Array], Array]
+    epsilon: float = 1e-5
+    layer_scale: bool = False  # whether each branch has a learned gain for each channel
+    dtype: DTypeLike = jnp.float32
+
+    @nn.compact
+    def __call__(self, tokens: Array) -> Array:
+        def gain(name: str) -> Array | float:
+            return self.param(name, nn.initializers.ones, tokens.shape[-1:]) if self.layer_scale else 1.0
+
+        normalised = nn.LayerNorm(self.epsilon, name="norm1")(tokens)
+        tokens += gain("layer_scale1") * self.attention(dtype=self.dtype, name="attn")(normalised)
+        normalised = nn.LayerNorm(self.epsilon, name="norm2")(tokens)
+        return tokens + gain("layer_scale2") * feed_forward(normalised, self.hidden, self.activation, self.dtype)

@@ -1,7 +1,7 @@
 """Where PyTorch checkpoints keep each of our variables."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 _LEAVES = {"kernel": "weight", "scale": "weight", "mean": "running_mean", "var": "running_var"}
 
@@ -27,11 +27,21 @@ class Layout:
         fused = re.search(r"\{(.*)\}", key)
         return [key.replace(fused[0], part) for part in fused[1].split("|")] if fused else [key]
 
+    def then(self, *renames: tuple[str, str]) -> "Layout":
+        """This layout with further substitutions."""
+        return replace(self, renames=self.renames + renames)
+
 
 _INDICES = (r"_(\d+)(?=[._])", r".\1")
 _SPLIT_ATTENTION = (
     (r"attn\.qkv", "attention.attention.{query|key|value}"),
     (r"attn\.proj", "attention.output.dense"),
+)
+_VIT_LAYER = (
+    (r"\.norm1\.", ".layernorm_before."),
+    (r"\.norm2\.", ".layernorm_after."),
+    (r"\.fc1\.", ".intermediate.dense."),
+    (r"\.fc2\.", ".output.dense."),
 )
 _MLP = (r"\.fc(\d)", r".mlp.fc\1")
 
@@ -57,28 +67,29 @@ MOBILEVIT_TRANSFORMERS = Layout(
         (r"\.conv\.", ".convolution."),
         (r"\.bn\.", ".normalization."),
         (r"\.transformer\.", ".transformer.layer."),
-        (r"\.norm1\.", ".layernorm_before."),
-        (r"\.norm2\.", ".layernorm_after."),
+        *_VIT_LAYER,
         (r"\.norm\.", ".layernorm."),
-        (r"\.fc1\.", ".intermediate.dense."),
-        (r"\.fc2\.", ".output.dense."),
     ),
     ignored=("classifier.",),
     bgr_kernel="mobilevit.conv_stem.convolution.weight",
 )
 
-DINOV2_TRANSFORMERS = Layout(
-    (
-        _INDICES,
-        _MLP,
-        *_SPLIT_ATTENTION,
-        (r"^projection", "embeddings.patch_embeddings.projection"),
-        (r"^(cls_token|position_embeddings)", r"embeddings.\1"),
-        (r"^layer\.", "encoder.layer."),
-        (r"(layer_scale\d)$", r"\1.lambda1"),
-    ),
-    ignored=("embeddings.mask_token",),
+_CLASS_TOKEN = (
+    _INDICES,
+    *_SPLIT_ATTENTION,
+    (r"^projection", "embeddings.patch_embeddings.projection"),
+    (r"^(cls_token|position_embeddings)", r"embeddings.\1"),
+    (r"^layer\.", "encoder.layer."),
 )
+
+VIT_TRANSFORMERS = Layout((*_CLASS_TOKEN, *_VIT_LAYER), ignored=("classifier.", "pooler.", "vit.pooler."))
+
+DINOV2_TRANSFORMERS = Layout(
+    (*_CLASS_TOKEN, _MLP, (r"(layer_scale\d)$", r"\1.lambda1")),
+    ignored=("classifier.", "embeddings.mask_token", "dinov2.embeddings.mask_token"),
+)
+
+DINOV2_SWIGLU = DINOV2_TRANSFORMERS.then((r"\.fc1\.", ".weights_in."), (r"\.fc2\.", ".weights_out."))
 
 SIGLIP_TRANSFORMERS = Layout(
     (
@@ -92,7 +103,16 @@ SIGLIP_TRANSFORMERS = Layout(
         (r"attn\.proj", "self_attn.out_proj"),
         (r"^head\.qkv\.", "head.attention.in_proj_"),
         (r"^head\.proj", "head.attention.out_proj"),
-        (r"^", "vision_model."),
     ),
     ignored=("text_model.", "logit_"),
 )
+
+# By `model_type`. A checkpoint with a classifier or a text tower keeps the image network under a prefix.
+VISION_TRANSFORMERS = {
+    kind: tuple(variant for layout in bare for variant in (layout.then(("^", prefix)), layout))
+    for kind, prefix, bare in [
+        ("vit", "vit.", [VIT_TRANSFORMERS]),
+        ("dinov2", "dinov2.", [DINOV2_TRANSFORMERS, DINOV2_SWIGLU]),
+        ("siglip", "vision_model.", [SIGLIP_TRANSFORMERS]),
+    ]
+}

@@ -28,4 +28,4 @@ class LeNet(nn.Module):
             x = nn.avg_pool(x, (2, 2), (2, 2), ((padding, padding),) * 2)
         x = x.reshape(batch, 1, 1, -1)
         x = nn.relu(Dense(200, dtype=self.dtype, name="fc1")(x))
-        return nn.relu(Dense(90, dtype=self.dtype, name="fc2")(x)).astype(jnp.float32)
+        return nn.relu(Dense(90, dtype=self.dtype, name="fc2")(x))

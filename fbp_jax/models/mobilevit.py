@@ -10,7 +10,7 @@ from einops import rearrange
 from jax import Array
 from jax.typing import DTypeLike
 
-from fbp_jax.models.layers import Attention, BatchNorm, Conv, Dense
+from fbp_jax.models.layers import Attention, BatchNorm, Conv, TransformerLayer
 
 
 class BlockGroup(NamedTuple):
@@ -68,18 +68,6 @@ class InvertedResidual(nn.Module):
         return x + y if self.stride == 1 and x.shape == y.shape else y
 
 
-class TransformerLayer(nn.Module):
-    heads: int
-    dtype: DTypeLike
-
-    @nn.compact
-    def __call__(self, tokens: Array) -> Array:
-        width = tokens.shape[-1]
-        tokens += Attention(self.heads, self.dtype, name="attn")(nn.LayerNorm(1e-5, name="norm1")(tokens))
-        hidden = Dense(2 * width, dtype=self.dtype, name="fc1")(nn.LayerNorm(1e-5, name="norm2")(tokens))
-        return tokens + Dense(width, dtype=self.dtype, name="fc2")(nn.silu(hidden))
-
-
 class TransformerBlock(nn.Module):
     """Local features by convolution, global ones by attention, and their fusion with the input."""
 
@@ -96,8 +84,9 @@ class TransformerBlock(nn.Module):
         y = conv(3, name="conv_kxk")(x, train)
         y = Conv(self.token_width, 1, dtype=self.dtype, name="conv_1x1")(y)
         tokens = unfold(resize(y, even_height, even_width))
+        layer = partial(TransformerLayer, partial(Attention, self.heads), 2 * self.token_width, nn.silu)
         for index in range(self.depth):
-            tokens = TransformerLayer(self.heads, self.dtype, name=f"transformer_{index}")(tokens)
+            tokens = layer(dtype=self.dtype, name=f"transformer_{index}")(tokens)
         y = resize(fold(nn.LayerNorm(1e-5, name="norm")(tokens), even_height), height, width)
         y = conv(1, name="conv_proj")(y, train)
         return conv(3, name="conv_fusion")(jnp.concatenate([x, y], axis=-1), train)
@@ -131,4 +120,4 @@ class MobileViT(nn.Module):
             if group.depth:
                 name = f"stages_{i}_{group.residuals}"
                 x = TransformerBlock(group.token_width, group.depth, self.heads, self.dtype, name=name)(x, train)
-        return ConvBN(self.features, 1, dtype=self.dtype, name="final_conv")(x, train).astype(jnp.float32)
+        return ConvBN(self.features, 1, dtype=self.dtype, name="final_conv")(x, train)

@@ -43,4 +43,4 @@ class ResNet(nn.Module):
             for j in range(self.blocks):
                 stride = 2 if i > 0 and j == 0 else 1
                 x = BasicBlock(width, stride, self.dtype, name=f"layer{i + 1}_{j}")(x, train)
-        return x.astype(jnp.float32)
+        return x

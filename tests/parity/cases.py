@@ -8,18 +8,27 @@ import numpy as np
 from safetensors.numpy import save_file
 
 from fbp_jax.models import layouts
-from fbp_jax.models.backbones import BACKBONES
+from fbp_jax.models.backbones import BACKBONES, vision_transformer
 from fbp_jax.models.weights import torch_shapes, variable_shapes
 
 STORED = Path(__file__).with_name("outputs.npz")
 TOLERANCE = 1e-4
 SIDES = (224, 256)
+_TINY = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "image_size": 128}
+# The contents of config.json for small transformers, with the choices that the built-in ones do not make.
+CONFIGS = {
+    "vit": _TINY | {"model_type": "vit", "intermediate_size": 40, "patch_size": 32, "qkv_bias": False},
+    "dinov2_swiglu": _TINY | {"model_type": "dinov2", "use_swiglu_ffn": True, "mlp_ratio": 3},
+}
+CONFIGURED = {name: vision_transformer(config) for name, config in CONFIGS.items()}
 CASES = {
     "mobilevit_timm": ("mobilevit_xs", layouts.MOBILEVIT_TIMM),
     "mobilevit_transformers": ("mobilevit_xs", layouts.MOBILEVIT_TRANSFORMERS),
     "resnet18": ("resnet18", layouts.RESNET_TIMM),
     "dinov2_small": ("dinov2_small", layouts.DINOV2_TRANSFORMERS),
-    "siglip2_base": ("siglip2_base", layouts.SIGLIP_TRANSFORMERS),
+    "siglip2_base": ("siglip2_base", layouts.VISION_TRANSFORMERS["siglip"][0]),
+    "vit": ("vit", layouts.VIT_TRANSFORMERS),
+    "dinov2_swiglu": ("dinov2_swiglu", layouts.DINOV2_SWIGLU),
 }
 
 
@@ -61,7 +70,8 @@ def forward(backbone):
     def apply(variables, images):
         with jax.default_matmul_precision("highest"):
             if backbone.startswith("siglip"):
-                embedding, (feature_map,) = module.apply(variables, images, (module.depth,), method="describe")
+                last = (module.architecture.num_hidden_layers,)
+                (embedding,), (feature_map,) = module.apply(variables, images, last, method="describe")
                 return feature_map + embedding[:, None, None]
             return module.apply(variables, images, False)
 

@@ -17,6 +17,7 @@ import transformers
 from safetensors.torch import load_file
 
 from fbp_jax.core.errors import FbpError
+from fbp_jax.models.backbones import BACKBONES
 from fbp_jax.models.weights import fetch_weights, load_weights
 from tests.parity import cases
 
@@ -49,12 +50,16 @@ def transformers_model(kind, config, path):
     missing = [
         key
         for key in report["missing_keys"]
-        if not key.startswith("classifier.") and not key.endswith(("mask_token", "num_batches_tracked"))
+        if not key.startswith(("classifier.", "pooler.")) and not key.endswith(("mask_token", "num_batches_tracked"))
     ]
     unknown = [key for key in report["unexpected_keys"] if not key.startswith(("text_model.", "logit_"))]
     if missing or unknown:
         sys.exit(f"{kind.__name__} lacks {missing} and does not know {unknown}")
     return model.eval()
+
+
+def as_map(output, images, config):
+    return output.last_hidden_state[:, 1:].mT.unflatten(2, (images.shape[2] // config.patch_size, -1))
 
 
 def reference(name, path):
@@ -78,10 +83,17 @@ def reference(name, path):
             return (out.last_hidden_state + out.pooler_output[:, None]).mT.unflatten(2, (x.shape[2] // 16, -1))
 
         return features
-    heads = {"dinov2_small": 6, "dinov2_base": 12}[name]
-    config = transformers.Dinov2Config(hidden_size=64 * heads, num_attention_heads=heads, image_size=518)
+    if name == "vit":
+        config = transformers.AutoConfig.for_model(**cases.CONFIGS[name])
+        model = transformers_model(transformers.ViTModel, config, path)
+        return lambda x: as_map(model(2 * x - 1, interpolate_pos_encoding=True), x, config)
+    if name in cases.CONFIGS:
+        config = transformers.AutoConfig.for_model(**cases.CONFIGS[name])
+    else:
+        heads = {"dinov2_small": 6, "dinov2_base": 12}[name]
+        config = transformers.Dinov2Config(hidden_size=64 * heads, num_attention_heads=heads, image_size=518)
     model = transformers_model(transformers.Dinov2Model, config, path)
-    return lambda x: model(standardise(x)).last_hidden_state[:, 1:].mT.unflatten(2, (x.shape[2] // 14, -1))
+    return lambda x: as_map(model(standardise(x)), x, config)
 
 
 def compare(name, backbone, path, label):
@@ -112,6 +124,7 @@ def main():
     store = parser.parse_args().store
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
+    BACKBONES.update(cases.CONFIGURED)
     results, stored = [], {}
     for name, (backbone, layout) in cases.CASES.items():
         with tempfile.TemporaryDirectory() as folder:

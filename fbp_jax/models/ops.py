@@ -11,8 +11,7 @@ from einops import rearrange
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-from fbp_jax.models.cpu import forms
-from fbp_jax.models.cpu import winograd
+from fbp_jax.models.cpu import forms, winograd
 
 _DEEP = 128  # channels
 _SMALL_MAP = 25  # pixels
@@ -41,9 +40,8 @@ def convolve(x: Array, kernel: Array, stride: int, padding: int, dtype: DTypeLik
     if groups > 1 and on_cpu():
         return forms.depthwise(x, kernel, stride, padding)
     if groups == 1 and on_cpu():
-        # On a map of one pixel, all but the kernel's centre falls on the padding.
-        if size == 2 * padding + 1 and (size == 1 or x.shape[1:3] == (1, 1)):
-            return matmul(x[:, ::stride, ::stride], kernel[padding, padding], dtype)
+        if (size, padding) == (1, 0):
+            return matmul(x[:, ::stride, ::stride], kernel[0, 0], dtype)
         # XLA's own form is up to a hundred times slower on small, deep maps.
         if inputs >= _DEEP and (stride > 1 or x.shape[1] * x.shape[2] <= _SMALL_MAP):
             return matmul(forms.patches(x, size, stride, padding), kernel.reshape(-1, features), dtype)

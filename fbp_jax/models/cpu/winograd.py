@@ -12,7 +12,7 @@ from einops import rearrange
 from jax import Array
 from numpy.lib.stride_tricks import sliding_window_view
 
-from fbp_jax.models.cpu import forms as cpu_ops
+from fbp_jax.models.cpu import forms
 
 FEWEST_CHANNELS = 128  # With fewer, moving the tiles about costs more than the products save.
 
@@ -66,7 +66,7 @@ def _backward(saved: tuple[Array, Array], grad: Array) -> tuple[Array, Array]:
 @jax.custom_vjp
 def convolve(x: Array, kernel: Array) -> Array:
     """Convolve x [B, H, W, C] with kernel [3, 3, C, F], at stride 1 with padding 1."""
-    return cpu_ops.convolve(x, kernel, 1, 1)
+    return forms.convolve(x, kernel, 1, 1)
 
 
 convolve.defvjp(_forward, _backward)

@@ -21,13 +21,13 @@ def first_steps(table: Path) -> dict[str, float]:
 
     import jax
 
-    from benchmarks.jax_side import paper_job, stages
+    from benchmarks.jax_side import paper_recipe, stages
     from fbp_jax.engine.loop import advance, initial_state
 
     jax.config.update("jax_default_matmul_precision", "highest")
-    job, figures = paper_job(table, "float32"), {}
-    for stage in stages(job):
-        metrics = next(advance(dataclasses.replace(stage, steps=1), initial_state(stage, 0), job.trainer.feed, 0))[2]
+    figures = {}
+    for stage in stages(*paper_recipe(table, "float32")):
+        metrics = next(advance(dataclasses.replace(stage, steps=1), initial_state(stage, 0), 0))[2]
         figures |= {f"{stage.name} {name}": float(value[0]) for name, value in metrics.items() if name != "accuracy"}
     return figures
 

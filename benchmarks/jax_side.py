@@ -10,85 +10,86 @@ from typing import Any
 
 import jax
 import numpy as np
+from ml_collections import ConfigDict
 
 from fbp_jax.data.prepare import prepare, read
 from fbp_jax.data.splits import Split
 from fbp_jax.engine import devices
+from fbp_jax.engine.feature_cache import cached_features
 from fbp_jax.engine.features import extract, starting_weights
-from fbp_jax.engine.feed import Feed
+from fbp_jax.engine.feed import Images, Inputs, map_batches
 from fbp_jax.engine.journal import Journal
 from fbp_jax.engine.loop import Stage, Trainer, advance, initial_state
-from fbp_jax.model import Model
-from fbp_jax.parts.interfaces import Job
+from fbp_jax.model import build_model
+from fbp_jax.parts.interfaces import TrainingSet
 from fbp_jax.parts.paper import current_weights, denoiser_stage
 from fbp_jax.settings.resolve import resolve
 
 
-def paper_job(table: Path, precision: str, **overrides: Any) -> Job:
+def paper_recipe(table: Path, precision: str, **overrides: Any) -> tuple[ConfigDict, TrainingSet]:
     """The paper's recipe from random weights, training on every image of the table."""
     devices.start()
-    overrides |= {"prior.weights": "none", "precision": precision}
-    config = resolve("scut5500", data=table, overrides=overrides)
+    config = resolve("scut5500", data=table, overrides=overrides | {"prior.weights": "none", "precision": precision})
     prepared = prepare(read(config), config)
     rows = np.arange(len(prepared.dataset))
-    # The stages take only the feed from their trainer: nothing is logged or saved.
-    with tempfile.TemporaryDirectory() as scratch, Journal(Path(scratch)) as journal:
-        trainer = Trainer(Feed(prepared, config.data.resident_mb), journal, Path(scratch), 0, 0)
-    split = Split(rows, rows[:0], rows[:0])
-    return Job(config, prepared.dataset, rows, split, trainer, starting_weights(config)["backbone"], lambda: rows)
+    inputs = Inputs(Images(prepared, config.data.resident_mb), functools.partial(cached_features, config, {}))
+    return config, TrainingSet(prepared.dataset, inputs, rows, Split(rows, rows[:0], rows[:0]))
 
 
-def stages(job: Job) -> Iterator[Stage]:
+def stages(config: ConfigDict, data: TrainingSet) -> Iterator[Stage]:
     """The prior's stage, then the denoiser's around the untrained prior."""
-    model = Model(job.config, job.data.scale, devices.training_dtype(job.config.precision))
-    prior = model.prior.stage(job)
+    with tempfile.TemporaryDirectory() as scratch, Journal(Path(scratch)) as journal:
+        trainer = Trainer(config, journal, Path(scratch))  # It only makes the stages: nothing is logged or saved.
+    model = build_model(config, data.ratings.scale, devices.training_dtype(config.precision))
+    prior = model.prior.stage(data, starting_weights(config)["backbone"], trainer)
     yield prior
     variables = jax.device_get(initial_state(prior, 0)["variables"])
     fixed = {"prior": variables, "target": {}, "transition": np.eye(5, dtype=np.float32) * 0.9 + 0.02}
-    yield denoiser_stage(model, job, fixed, {"label": job.data.labels})
+    yield denoiser_stage(model, data, trainer, fixed, {"held_out": None})
 
 
-def _train(job: Job, stage: Stage) -> Iterator[int]:
+def _train(stage: Stage) -> Iterator[int]:
     stage = dataclasses.replace(stage, steps=55 * 2011)  # Calls as long as those of SCUT-FBP5500's stages.
-    for _, _, metrics in advance(stage, initial_state(stage, 0), job.trainer.feed, 0):
+    for _, _, metrics in advance(stage, initial_state(stage, 0), 0):
         yield len(metrics["loss"]) * stage.batch_size
 
 
-def _infer(job: Job, function: Any) -> Iterator[int]:
-    for outputs in job.trainer.feed.outputs(function, np.tile(job.split.train, 1000), {}, images=True):
+def _infer(data: TrainingSet, function: Any) -> Iterator[int]:
+    for outputs in map_batches(function, np.tile(data.split.train, 1000), data.inputs.columns("image")):
         yield len(jax.tree.leaves(outputs)[0])
 
 
 def prior_step(table: Path, precision: str) -> Iterator[int]:
-    job = paper_job(table, precision)
-    return _train(job, next(stages(job)))
+    return _train(next(stages(*paper_recipe(table, precision))))
 
 
 def denoiser_step(table: Path, precision: str) -> Iterator[int]:
-    job = paper_job(table, precision)
-    return _train(job, [*stages(job)][1])
+    return _train([*stages(*paper_recipe(table, precision))][1])
 
 
 def prior_inference(table: Path, precision: str) -> Iterator[int]:
-    job = paper_job(table, precision)
-    variables, model = initial_state(next(stages(job)), 0)["variables"], Model(job.config, job.data.scale)
-    return _infer(job, functools.partial(model.guide, variables))
+    config, data = paper_recipe(table, precision)
+    variables, model = (
+        initial_state(next(stages(config, data)), 0)["variables"],
+        build_model(config, data.ratings.scale),
+    )
+    return _infer(data, lambda batch: model.predict_prior_batch(variables, batch["image"]))
 
 
 def evaluation(table: Path, precision: str) -> Iterator[int]:
-    job = paper_job(table, precision)
-    stage, model = [*stages(job)][1], Model(job.config, job.data.scale)
+    config, data = paper_recipe(table, precision)
+    stage, model = [*stages(config, data)][1], build_model(config, data.ratings.scale)
     weights = current_weights(initial_state(stage, 0), devices.place(stage.fixed))
-    return _infer(job, functools.partial(model.outputs, weights))
+    return _infer(data, functools.partial(model.predict_batch, weights))
 
 
 def features(table: Path, precision: str) -> Iterator[int]:
-    job = paper_job(table, precision, method="panel")
+    config, data = paper_recipe(table, precision, method="panel")
     function, variables = (
-        devices.replicating(functools.partial(extract, job.config)),
-        devices.place({"backbone": job.backbone}),
+        devices.replicating(functools.partial(extract, config)),
+        devices.place(starting_weights(config)),
     )
-    return _infer(job, lambda batch: function(variables, batch["image"]))
+    return _infer(data, lambda batch: function(variables, batch["image"]))
 
 
 def matmul_rate(precision: str) -> float:

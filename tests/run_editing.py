@@ -7,6 +7,7 @@ import numpy as np
 
 import fbp_jax
 from fbp_jax.core.dataset import Dataset, Scale
+from fbp_jax.core.outputs import HeldOut
 from fbp_jax.core.storage import write_arrays, write_json
 from fbp_jax.maths import metrics
 
@@ -47,7 +48,10 @@ def rewrite_run(run, data, score, held_out):
         "transition_mean_diagonal": 1.0,
     }
     data.save(run.folder / "dataset.npz")
-    write_json(run.folder / "metrics.json", found | (metrics.summarise(data.take(test), outputs) if held_out else {}))
+    write_json(
+        run.folder / "metrics.json",
+        found | (metrics.summarise(data.take(test), HeldOut(**outputs)) if held_out else {}),
+    )
     write_arrays(run.folder / "outputs.npz", outputs if held_out else {"rows": test})
     write_arrays(run.folder / "out_of_fold.npz", {"rows": known, "probs": probs[known], "score": score[known]})
     write_arrays(run.folder / "units.npz", {"unit": rows})

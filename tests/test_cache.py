@@ -18,7 +18,7 @@ from fbp_jax.data.demo import demo_dataset
 from fbp_jax.data.prepare import prepare
 from fbp_jax.engine.feature_cache import cached_features
 from fbp_jax.engine.features import Source
-from fbp_jax.engine.feed import Feed
+from fbp_jax.engine.feed import Images
 from fbp_jax.runs.workdir import exclusive
 from fbp_jax.settings.resolve import resolve
 
@@ -35,7 +35,7 @@ def cache(tmp_path, monkeypatch):
 def features(monkeypatch):
     """A row of each image's pixels stands in for a network's output."""
     monkeypatch.setattr(Source, "extract", lambda self, variables, images: images[:, 16, :, 0].astype("float16"))
-    return lambda prepared: cached_features(CONFIG, {"backbone": {}}, Feed(prepared, 100))
+    return lambda prepared: cached_features(CONFIG, {"backbone": {}}, Images(prepared, 100))
 
 
 def cut(folder, pattern, share=0.5):

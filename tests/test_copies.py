@@ -105,7 +105,7 @@ def test_training_holds_one_persons_photos_out_together(tmp_path, monkeypatch):
     features[:] = people(np.random.default_rng(0), 60, 2)[:, :144]
     monkeypatch.setattr("fbp_jax.engine.features.Source.pretrained", True)
     monkeypatch.setattr(pipeline, "starting_weights", lambda config: {"backbone": {"unused": np.zeros(1)}})
-    for module in ("training.pipeline", "evaluation"):
+    for module in ("runs.training", "runs.evaluation"):
         monkeypatch.setattr(f"fbp_jax.{module}.cached_features", lambda *_: features)
     table = write_table(tmp_path / "data", map(texture, range(120)), np.arange(120) % 5 + 1)
     test = fbp_jax.train(data=table, workdir=tmp_path / "run", overrides=SMALL | {"data.fold": 1}).splits[FINAL].test

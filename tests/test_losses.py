@@ -11,7 +11,8 @@ from fbp_jax.engine.optimizers import half_cosine, optimizer
 from fbp_jax.maths.diffusion import Schedule, label_log_probs
 from fbp_jax.maths.transition import corrected_log_probs, estimate
 from fbp_jax.parts import losses
-from fbp_jax.parts.label_targets import Draw
+from fbp_jax.parts.interfaces import TargetBatch
+from fbp_jax.parts.paper import harmonic_mean
 
 COUNTS = np.array([[6, 4, 0], [2, 14, 4], [0, 3, 2]])
 P = jnp.array([0.5, 0.3, 0.2])
@@ -19,7 +20,7 @@ P = jnp.array([0.5, 0.3, 0.2])
 
 def matrix(counts):
     predicted, labels = np.divmod(np.repeat(np.arange(9), counts.ravel()), 3)
-    return estimate(predicted, np.eye(3)[labels])
+    return estimate(predicted, np.eye(3)[labels]).matrix
 
 
 def test_worked_example():
@@ -42,7 +43,7 @@ def test_the_matrix_overturns_even_a_perfect_one_hot():
 def test_the_matrix_is_scikit_learns_confusion_transposed(seed):
     labels, predicted = np.random.default_rng(seed).integers(4, size=(2, 200))
     expected = confusion_matrix(labels, predicted, normalize="pred").T
-    assert_allclose(estimate(predicted, np.eye(4)[labels]), expected, atol=1e-7)
+    assert_allclose(estimate(predicted, np.eye(4)[labels]).matrix, expected, atol=1e-7)
 
 
 def test_correction_survives_underflow():
@@ -54,7 +55,7 @@ def test_correction_survives_underflow():
 
 
 def test_gradients_flow_through_the_harmonic_means_weights():
-    value, gradients = jax.value_and_grad(losses.harmonic_mean, (0, 1))(0.13, 1.80)
+    value, gradients = jax.value_and_grad(harmonic_mean, (0, 1))(0.13, 1.80)
     assert_allclose([value, *gradients], [0.242487, 1.739644, 0.009074], atol=1e-6)
 
 
@@ -67,7 +68,7 @@ NOISE = jax.random.normal(jax.random.key(0), (2, 3))
 
 def trial(denoiser, transition=None, weight=(0.5, 0.5), streams=()):
     mean = jnp.stack([P, P])
-    draw = Draw(jnp.eye(3)[:2], mean, mean, jnp.array(weight))
+    draw = TargetBatch(jnp.eye(3)[:2], mean, mean, jnp.array(weight))
     transition = jnp.eye(3) if transition is None else transition
     return losses.Trial(Schedule(), draw, jnp.array([[10], [400]]), NOISE, streams, transition, 1.0, denoiser)
 
@@ -106,3 +107,7 @@ def test_amsgrad_takes_the_maximum_before_correcting_the_bias():
     for gradient in (10.0, 0.0):
         update, state = tx.update(jnp.array(gradient), state)
     assert_allclose(update, -(0.9 / 0.19) / np.sqrt(0.1 / 0.001999), rtol=1e-4)
+
+
+def test_the_mean_diagonal_leaves_out_classes_that_were_never_predicted():
+    assert estimate(np.array([0, 0, 1, 1]), np.eye(3)[[0, 2, 1, 2]]).mean_diagonal == 0.5

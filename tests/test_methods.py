@@ -12,9 +12,9 @@ from support import finish, start
 import fbp_jax
 from fbp_jax.data.demo import demo_dataset, demo_truth
 from fbp_jax.maths import transition
-from fbp_jax.model import Model
+from fbp_jax.model import build_model
 from fbp_jax.models.classifiers import salient_crops
-from fbp_jax.parts.interfaces import Guide
+from fbp_jax.parts.interfaces import PriorOutput
 from fbp_jax.runs.training import run_training
 from fbp_jax.settings.methods import METHODS
 from fbp_jax.settings.resolve import resolve
@@ -88,29 +88,31 @@ def test_cd_loop_uses_lenet_twice(trained):
 
 def test_lra_is_centred_on_zero_and_weights_by_agreement(trained):
     run = trained("lra")
-    model, prior = Model(run.config, SCALE), run.weights["final"]["prior"]
-    guide = model.prior.guide(prior, {"features": jnp.ones((400, len(prior["centre"])))})
-    draw = model.target.draw(
+    model, prior = build_model(run.config, SCALE), run.weights["final"]["prior"]
+    guide = model.prior.predict(prior, jnp.ones((400, len(prior["centre"]))))
+    draw = model.target.training_batch(
         {}, guide, {"candidates": jnp.tile(jnp.array([3] * 8 + [1] * 3), (400, 1))}, jax.random.key(0)
     )
     common = draw.clean[:, 3] == 1
     assert not draw.mean.any() and draw.condition.shape == (400, 5)
-    by_backbone = Model(resolve(run.config, overrides={"prior.embedding": "backbone"}), SCALE).prior
-    assert by_backbone.guide(prior, {"features": jnp.ones((2, len(prior["centre"])))}).condition.shape == (2, 48)
+    by_backbone = build_model(resolve(run.config, overrides={"prior.embedding": "backbone"}), SCALE).prior
+    assert by_backbone.predict(prior, jnp.ones((2, len(prior["centre"])))).condition.shape == (2, 48)
     assert common.mean() == pytest.approx(8 / 11, abs=0.09)
     assert_allclose([draw.weight.sum(), draw.weight[common][0] / draw.weight[~common][0]], [1, 8 / 3], rtol=1e-5)
 
 
 def test_ddim_starts_at_the_prior_itself():
     mean = jnp.full((2, 5), 0.2)
-    assert not Model(resolve("demo"), SCALE).target.begin({}, Guide(*[mean] * 5), jax.random.key(0))[2].any()
+    assert (
+        not build_model(resolve("demo"), SCALE).target.start({}, PriorOutput(*[mean] * 5), jax.random.key(0))[2].any()
+    )
 
 
 def test_a_diverged_sample_falls_back_on_the_prior():
     mean = jnp.tile(jnp.array([0.1, 0.1, 0.6, 0.1, 0.1]), (3, 1))
     samples = jnp.array([[[1.0, 0, 0, 0, 0]], [[1, 2e7, -3e7, 0, 0]], [[jnp.nan, 0, 0, 0, 0]]])
-    found = jax.jit(Model(resolve("demo"), SCALE).target.finish)({}, Guide(*[mean] * 5), samples)
-    assert_array_equal([found["before"].argmax(1), found["diverged"]], [[0, 2, 2], [0, 1, 1]])
+    found = jax.jit(build_model(resolve("demo"), SCALE).target.summarise)({}, PriorOutput(*[mean] * 5), samples)
+    assert_array_equal([found.probs.argmax(1), found.diverged], [[0, 2, 2], [0, 1, 1]])
 
 
 def test_the_papers_denoiser_has_the_specified_size():
@@ -118,7 +120,7 @@ def test_the_papers_denoiser_has_the_specified_size():
         label = jnp.zeros((2, 5))
         return denoiser(denoiser.encode(jnp.zeros((2, 32, 32, 3)), False), label, label, jnp.zeros(2, int), False)
 
-    denoiser = Model(resolve("scut5500"), SCALE).denoiser
+    denoiser = build_model(resolve("scut5500"), SCALE).denoiser
     params = jax.eval_shape(lambda: denoiser.init(jax.random.key(0), method=everything))["params"]
     encoder = params.pop("encoder")
     parts = (params, encoder.pop("backbone"), encoder)
@@ -131,7 +133,7 @@ def test_the_papers_denoiser_has_the_specified_size():
 
 def test_the_matrix_from_votes_recovers_the_planted_noise():
     data = demo_dataset()
-    assert_allclose(transition.estimate(data.labels, data.histograms), demo_truth().transition, atol=0.08)
+    assert_allclose(transition.estimate(data.labels, data.histograms).matrix, demo_truth().transition, atol=0.08)
 
 
 @pytest.mark.parametrize("method", ["panel", "diffusion"])

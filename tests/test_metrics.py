@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -7,8 +9,10 @@ from sklearn import metrics as reference
 from support import labelled
 
 from fbp_jax.maths import metrics, resampling
-from fbp_jax.parts import readouts as readout
+from fbp_jax.maths.calibration import conformal_ends
+from fbp_jax.parts.interfaces import CalibrationSet, PriorOutput, Samples
 from fbp_jax.parts.label_targets import sample_statistics
+from fbp_jax.parts.readouts import LabelReadout
 
 
 @pytest.mark.parametrize(("classes", "seed"), [(2, 0), (5, 1), (5, 2), (11, 3)])
@@ -22,7 +26,7 @@ def test_class_figures_match_scikit_learn(classes, seed):
         "recall": reference.recall_score(labels, predicted, average="weighted" if classes == 2 else "macro", **options),
         "f1": reference.f1_score(labels, predicted, average="weighted", **options),
     }
-    assert metrics.class_figures(labels, predicted, classes) == pytest.approx(expected)
+    assert metrics.class_metrics(labels, predicted, classes) == pytest.approx(expected)
 
 
 def test_score_figures_match_scipy():
@@ -32,7 +36,7 @@ def test_score_figures_match_scipy():
         "mae": reference.mean_absolute_error(truth, score),
         "rmse": reference.root_mean_squared_error(truth, score),
     }
-    assert metrics.score_figures(truth, score) == pytest.approx(expected)
+    assert metrics.score_metrics(truth, score) == pytest.approx(expected)
 
 
 def test_the_bootstrap_gives_the_binomial_interval():
@@ -54,12 +58,12 @@ def test_the_bootstrap_holds_the_truth_when_photos_come_in_subjects(monkeypatch)
 def test_conformal_ends_allow_for_errors_that_come_in_subjects():
     rng, unit = np.random.default_rng(0), np.repeat(range(16), 15)
     errors = 0.95 * rng.normal(size=(400, 16))[:, unit] + 0.312 * rng.normal(size=(400, 240))
-    assert np.mean([np.diff(stats.norm.cdf(readout.conformal_ends(each, unit))) for each in errors]) > 0.885
+    assert np.mean([np.diff(stats.norm.cdf(conformal_ends(each, unit))) for each in errors]) > 0.885
 
 
 def test_calibration_error_weights_its_bins_by_size():
     probs = np.array([[0.95, 0.05]] * 3 + [[0.35, 0.65]])
-    found = metrics.probability_figures(probs, np.array([0, 0, 1, 1]), probs.argmax(1))
+    found = metrics.probability_metrics(probs, np.array([0, 0, 1, 1]), probs.argmax(1))
     assert found["ece"] == pytest.approx(0.75 * (0.95 - 2 / 3) + 0.25 * 0.35)
 
 
@@ -82,22 +86,16 @@ def test_cards_paired_test_and_widths():
 
 def test_pavpu_counts_right_and_certain_with_wrong_and_uncertain():
     probs = np.tile([0.8, 0.2], (5, 1))
-    outputs = {
-        "before": probs,
-        "sample_probs": probs,
-        "width": probs,
-        "p_value": np.array([0, 0, 0.5, 0, 0.5]),
-    }
-    found = metrics.sample_figures(np.array([0, 0, 0, 1, 1]), outputs)
+    found = metrics.sample_metrics(
+        np.array([0, 0, 0, 1, 1]), probs.argmax(1), probs, probs, np.array([0, 0, 0.5, 0, 0.5])
+    )
     assert (found["pavpu"], found["accuracy_certain"], found["width_wrong"]) == pytest.approx((0.6, 2 / 3, 0.2))
 
 
 @pytest.mark.parametrize("count", [40, 400])
 def test_conformal_ends_cover_nine_in_ten(count):
     rng = np.random.default_rng(count)
-    covered = [
-        np.diff(stats.t(3).cdf(readout.conformal_ends(rng.standard_t(3, count), np.arange(count)))) for _ in range(300)
-    ]
+    covered = [np.diff(stats.t(3).cdf(conformal_ends(rng.standard_t(3, count), np.arange(count)))) for _ in range(300)]
     assert np.mean(covered) == pytest.approx(0.9, abs=0.012)
 
 
@@ -106,7 +104,6 @@ def test_the_matrix_is_used_only_if_it_helps_on_validation_images(label, used):
     probs, is_val = np.tile([0.6, 0.4], (6, 1)), np.arange(6) < 2
     data = labelled(np.where(is_val, label, 1 - label), classes=2)
     matrix = np.array([[0.5, 0.5], [0, 1]])
-    constants = readout.calibrate(
-        {"before": probs, "prior_probs": probs}, data, np.arange(6), is_val, matrix, "if_better", 0.7
-    )
+    images = CalibrationSet(data, PriorOutput(probs, None, None, None), Samples(probs), np.arange(6), is_val, 0.7)
+    constants = LabelReadout(SimpleNamespace(at_inference="if_better"), data.scale).calibrate(images, matrix)
     assert constants["use_matrix"] == used

@@ -57,7 +57,7 @@ def test_a_face_in_a_scene_scores_like_the_portrait(panel_run, faces, monkeypatc
         Image.fromarray(np.pad(face.resize((192, 192)), ((60, 150), (300, 90), (0, 0)), "edge")) for face in faces
     ]
     scores = [[p.score for p in panel_run.predict(photos)] for photos in (faces, scenes)]
-    monkeypatch.setattr(panel_run.predictor, "_framing", Framing(faces=False))
+    monkeypatch.setattr(panel_run.scorer, "_framing", Framing(faces=False))
     framed, squashed = np.corrcoef([*scores, [p.score for p in panel_run.predict(scenes)]])[0, 1:]
     assert framed > max(0.6, squashed + 0.3)
 

@@ -8,7 +8,7 @@ from PIL import Image
 
 from fbp_jax.apps.cli import main
 from fbp_jax.data.prepare import prepare, read
-from fbp_jax.engine.feed import Feed
+from fbp_jax.engine.feed import Images, map_rows
 from fbp_jax.settings.resolve import resolve
 
 PIXELS = np.random.default_rng(0).integers(256, size=(13, 32, 32, 3), dtype=np.uint8)
@@ -59,8 +59,8 @@ def test_missing_and_unreadable_images_are_listed_together(table, capsys):
 
 @pytest.mark.parametrize("resident_mb", [0, 100])
 def test_streamed_and_resident_images_are_each_seen_once(table, resident_mb):
-    feed, rows = Feed(prepared(table), resident_mb), np.arange(13)[::-1]
-    seen = feed.apply("", lambda batch: batch, rows, {"twice": 2 * np.arange(13)}, images=True)
+    images, rows = Images(prepared(table), resident_mb), np.arange(13)[::-1]
+    seen = map_rows("", lambda batch: batch, rows, {"twice": 2 * np.arange(13), "image": images})
     assert_array_equal(seen["image"], PIXELS[rows])
     assert_array_equal(seen["twice"], 2 * rows)
 

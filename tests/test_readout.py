@@ -1,5 +1,7 @@
 """The samples reach the probabilities and the interval only where they are seen to help."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -7,7 +9,9 @@ from scipy.special import softmax
 from sklearn.metrics import mean_pinball_loss
 from support import labelled
 
-from fbp_jax.parts import readouts as readout
+from fbp_jax.maths.calibration import interval_scores, sharpen
+from fbp_jax.parts.interfaces import CalibrationSet, PriorOutput, Samples
+from fbp_jax.parts.readouts import IntervalReadout
 
 
 def world(count, seed=0):
@@ -20,21 +24,24 @@ def world(count, seed=0):
 
 
 def calibrated(data, raw, every=4):
-    constants = readout.calibrate(
-        raw, data, np.arange(len(data)), np.arange(len(data)) % every == 0, np.eye(5), "never", 0.5
+    prior, samples = (
+        PriorOutput(raw["prior_probs"], raw["prior_score"], None, None),
+        Samples(raw["before"], raw["spread"]),
     )
-    return constants, readout.read(raw, constants, data.scale.values)
+    readout, rows = IntervalReadout(SimpleNamespace(at_inference="never"), data.scale), np.arange(len(data))
+    constants = readout.calibrate(CalibrationSet(data, prior, samples, rows, rows % every == 0, 0.5), np.eye(5))
+    return constants, readout.read(constants, prior, samples).arrays()
 
 
 def test_the_interval_score_is_the_pinball_loss_of_both_ends():
     low, width, truth = np.random.default_rng(0).random((3, 200))
     pinball = mean_pinball_loss(truth, low, alpha=0.05) + mean_pinball_loss(truth, low + width, alpha=0.95)
-    assert readout.interval_scores(low, low + width, truth).mean() == pytest.approx(20 * pinball)
+    assert interval_scores(low, low + width, truth).mean() == pytest.approx(20 * pinball)
 
 
 def test_better_samples_are_used():
     data, raw = world(4000)
-    constants, out = calibrated(data, raw | {"prior_probs": readout.sharpen(raw["before"], 0.3)})
+    constants, out = calibrated(data, raw | {"prior_probs": sharpen(raw["before"], 0.3)})
     assert constants["blend"] >= 0.7
     covered = (out["low"] <= data.scores) & (data.scores <= out["high"])
     assert_allclose([covered[raw["spread"] == size].mean() for size in (0.1, 0.4)], 0.9, atol=0.02)

@@ -138,7 +138,7 @@ def test_a_cross_validated_run_has_a_curve_for_each_model(run):
 
 def test_the_commands_do_without_jax(run):
     code = (
-        "import sys; from fbp_jax import cli\n"
+        "import sys; from fbp_jax.apps import cli\n"
         "for command in (['audit'], ['report', '--faces']): assert not cli.main([*command, sys.argv[1]])\n"
         "assert 'jax' not in sys.modules"
     )

@@ -14,7 +14,6 @@ from support import TINY, demo_table
 from fbp_jax.apps.cli import main
 from fbp_jax.core.errors import Stopped
 from fbp_jax.engine import checkpoints, loop
-from fbp_jax.engine.feed import Feed
 from fbp_jax.runs.run import Run
 from fbp_jax.runs.workdir import exclusive
 
@@ -106,9 +105,11 @@ def test_a_signal_is_not_lost_at_a_stages_end_or_in_its_error(line, loss, tmp_pa
     def step(state, fixed, batch, key):
         return state, {"loss": jnp.float32(loss)}
 
-    stage = loop.Stage("stage", lambda *_: {"weight": jnp.zeros(())}, step, {}, 1, 1, np.arange(1), {}, images=False)
-    feed, journal = Feed(SimpleNamespace(dataset=[0], size=1), 0), SimpleNamespace(write=lambda *_: None)
-    trainer = loop.Trainer(feed, journal, tmp_path, seed=0, checkpoint_seconds=600)
+    stage = loop.Stage(
+        "stage", lambda *_: {"weight": jnp.zeros(())}, step, {}, 1, 1, np.arange(1), {"label": np.zeros(1)}
+    )
+    journal = SimpleNamespace(write=lambda *_: None)
+    trainer = loop.Trainer(SimpleNamespace(seed=0, checkpoint_seconds=600), journal, tmp_path)
     if line == "trained already":
         trainer.fit(stage)
     monkeypatch.setattr(loop.log, "info", lambda text, *_: line in text and signal.raise_signal(signal.SIGTERM))

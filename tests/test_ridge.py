@@ -9,8 +9,8 @@ from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import scale
 
 from fbp_jax.maths import expansion, heads, ridge
+from fbp_jax.maths.calibration import conformal_ends
 from fbp_jax.parts.label_targets import nearest_others
-from fbp_jax.parts.readouts import conformal_ends
 
 
 @pytest.mark.parametrize(("count", "width", "units"), [(40, 6, 40), (40, 6, 3), (25, 60, 25), (25, 60, 8)])

@@ -25,6 +25,7 @@ from fbp_jax.analysis.study.statistics import Sample, compare, estimate, holm, s
 from fbp_jax.apps.cli import main
 from fbp_jax.core.dataset import Dataset, Scale
 from fbp_jax.core.errors import FbpError, Stopped
+from fbp_jax.core.outputs import HeldOut
 from fbp_jax.core.storage import write_arrays, write_json
 from fbp_jax.maths import resampling
 from fbp_jax.model import check_parts
@@ -354,11 +355,14 @@ def sample(seed, rows, skill=1.0):
     probs, prior = (np.array([rng.dirichlet(1 + s * vote) for vote in votes]) for s in (skill, 0.5))
     outputs = {"probs": probs, "prior_probs": prior, "score": probs @ scale.values, "rows": rows}
     outputs |= {"prior_score": prior @ scale.values, "majority": np.zeros_like(rows), "unit": rows}
-    return Sample(Dataset("toy", scale, names, names, votes, labels, labels.astype(float)), outputs)
+    return Sample(
+        Dataset("toy", scale, names, names, votes, labels, labels.astype(float)),
+        HeldOut(**outputs, before=probs, after=probs),
+    )
 
 
 def is_right(one):
-    return one.outputs["probs"].argmax(1) == one.data.labels
+    return one.outputs.probs.argmax(1) == one.data.labels
 
 
 def test_one_run_a_side_gives_mcnemar_and_the_paired_t_test(monkeypatch):
@@ -369,7 +373,7 @@ def test_one_run_a_side_gives_mcnemar_and_the_paired_t_test(monkeypatch):
     wins, losses = (is_right(a) & ~is_right(b)).sum(), (is_right(b) & ~is_right(a)).sum()
     assert accuracy.p == pytest.approx(stats.binomtest(wins, wins + losses).pvalue)
     assert accuracy.estimate.value == pytest.approx((wins - losses) / 300)
-    t_test = stats.ttest_rel(*(-np.log(one.outputs["probs"][rows, rows % 3]) for one in (a, b)))
+    t_test = stats.ttest_rel(*(-np.log(one.outputs.probs[rows, rows % 3]) for one in (a, b)))
     assert loss.p == pytest.approx(t_test.pvalue)
     assert loss.estimate[1:] == pytest.approx(tuple(t_test.confidence_interval()), abs=0.02)
     assert [difference.p for difference in compare([(a, a)]).values()] == [1, 1]
@@ -378,8 +382,13 @@ def test_one_run_a_side_gives_mcnemar_and_the_paired_t_test(monkeypatch):
 def test_intervals_are_compared_where_both_sides_have_them():
     a, b = sample(0, np.arange(60)), sample(1, np.arange(60))
     truth = a.data.scores
-    a.outputs.update(low=truth - 1, high=truth + 1, prior_low=truth + 0.5, prior_high=truth + 1 + truth)
-    assert compare([(a, a)], "prior_")["interval_score"].estimate.value == pytest.approx(2 - (1.5 + 20 * 0.5))
+    a = Sample(
+        a.data,
+        dataclasses.replace(
+            a.outputs, low=truth - 1, high=truth + 1, prior_low=truth + 0.5, prior_high=truth + 1 + truth
+        ),
+    )
+    assert compare([(a, a)], prior=True)["interval_score"].estimate.value == pytest.approx(2 - (1.5 + 20 * 0.5))
     assert "interval_score" in estimate([a]) and "interval_score" not in estimate([a, b])
     assert "interval_score" not in compare([(a, b)]) | compare([(b, a)])
 

@@ -1,12 +1,17 @@
 """Predictions, and the columns that `predictions.csv` and `fbp predict` share."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import Any, Protocol
 
 import numpy as np
+from PIL import Image
 
 from fbp_jax.core.dataset import Scale
+from fbp_jax.core.outputs import Outputs
+
+Photo = str | Path | np.ndarray | Image.Image
 
 
 @dataclass(frozen=True)
@@ -28,13 +33,18 @@ class Prediction:
         return {name: value for name, value in named.items() if name not in ("predicted_class", "probabilities")}
 
 
+class Scorer(Protocol):
+    def predict(self, photos: Photo | Iterable[Photo]) -> Iterator[Prediction]:
+        """One prediction for each photo, in order. A folder stands for the photos in it."""
+
+
 def columns(scale: Scale) -> list[str]:
     return ["file", "class", *(f"p_{name}" for name in scale.names), "score", "score_low", "score_high"]
 
 
-def from_outputs(files: Sequence[str], outputs: Mapping[str, np.ndarray], scale: Scale) -> Iterator[Prediction]:
+def from_outputs(files: Sequence[str], outputs: Outputs, scale: Scale) -> Iterator[Prediction]:
     for row, file in enumerate(files):
-        probs = outputs["probs"][row]
-        score, low, high = (float(outputs[k][row]) if k in outputs else None for k in ("score", "low", "high"))
+        probs = outputs.probs[row]
+        score, low, high = (None if column is None else float(column[row]) for column in outputs.model[1:])
         chances = dict(zip(scale.names, probs.tolist(), strict=True))
         yield Prediction(str(file), scale.names[probs.argmax()], chances, score, low, high)

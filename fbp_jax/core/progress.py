@@ -13,6 +13,7 @@ from tqdm import tqdm
 log = logging.getLogger("fbp_jax")
 
 _SECONDS_BETWEEN_LINES = 30
+_LONG = 5400  # seconds
 
 
 def duration(seconds: float) -> str:
@@ -39,7 +40,9 @@ def working(title: str) -> Iterator[None]:
 
 
 class Progress:
-    def __init__(self, title: str, total: int, unit: str, done: int = 0) -> None:
+    def __init__(self, title: str, total: int, unit: str, done: int = 0, advice: str = "") -> None:
+        """`advice` is given, once, if the measured rate means a wait of hours."""
+        self._advice = advice
         self._title, self._total, self._unit, self._done = title, total, unit, done
         shown = sys.stderr.isatty() and log.isEnabledFor(logging.INFO)
         self._bar = tqdm(desc=title, total=total, initial=done, unit=unit, disable=not shown, leave=False)
@@ -53,9 +56,13 @@ class Progress:
         now = time.monotonic()
         if self._first is None:
             self._first = (now, self._done)
-        elif self._bar.disable and now - self._last_line >= _SECONDS_BETWEEN_LINES:
+            return
+        left = (now - self._first[0]) / (self._done - self._first[1]) * (self._total - self._done)
+        if self._advice and left > _LONG and now - self._first[0] > 10:
+            log.warning("%s will take about %s more. %s", self._title, duration(left), self._advice)
+            self._advice = ""
+        if self._bar.disable and now - self._last_line >= _SECONDS_BETWEEN_LINES:
             self._last_line = now
-            left = (now - self._first[0]) / (self._done - self._first[1]) * (self._total - self._done)
             place = f"{self._unit} {self._done:,} of {self._total:,}"
             log.info("%s: %s, %s left  %s", self._title, place, duration(left), detail)
 

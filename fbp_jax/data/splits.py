@@ -13,7 +13,6 @@ from fbp_jax.core.errors import FbpError, listing
 log = logging.getLogger("fbp_jax")
 
 FINAL = "final"  # the model that a run predicts with; cross-validation adds "fold1", "fold2", ...
-_SMALL_SET = 2000  # images; below it one test split is too noisy to be worth a fifth of the data
 _FOLDS = 5
 _FEWEST_TRAINING_IMAGES = 10
 _TINY_CLASS = 5
@@ -50,12 +49,19 @@ def equal_pairs(values: np.ndarray) -> np.ndarray:
     return np.column_stack([np.arange(len(values)), first[member]])
 
 
+def spaced(rows: np.ndarray, most: int) -> np.ndarray:
+    """At most `most` of the rows, evenly spread."""
+    return rows[:: max(1, -(-len(rows) // most))]
+
+
 def count_linked(unit: np.ndarray) -> int:
     """How many rows share their unit with another."""
     return int((np.bincount(unit)[unit] > 1).sum())
 
 
-def carve(rows: np.ndarray, share: float, labels: np.ndarray, unit: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def stratified_sample(
+    rows: np.ndarray, share: float, labels: np.ndarray, unit: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
     """About `share` of each class among `rows`, rounded down, taken in whole units."""
     classes = labels.max() + 1
     wanted = np.floor(np.bincount(labels[rows], minlength=classes) * share + 1e-9)
@@ -77,7 +83,7 @@ def partition(
     """`rows` in `count` stratified parts of whole units."""
     parts = []
     for left in range(count, 1, -1):
-        parts.append(carve(rows, 1 / left, labels, unit, rng))
+        parts.append(stratified_sample(rows, 1 / left, labels, unit, rng))
         rows = np.setdiff1d(rows, parts[-1])
         if not len(parts[-1]) or not len(rows):
             raise FbpError(f"There are too few distinct images or subjects to make {count} folds.")
@@ -108,11 +114,13 @@ def make_splits(dataset: Dataset, unit: np.ndarray, config: ConfigDict) -> dict[
         else:
             source = "CelebA's list_eval_partition" if name == "official" else "SCUT-FBP5500's train_test_files"
             raise FbpError(f"This data has no list for the split {name}; {source} has.")
-    elif _cross_validates(config, len(dataset)):
+    elif settings.split == "cross_validation" or (
+        settings.split == "auto" and len(rows) < settings.cross_validate_below
+    ):
         parts = partition(rows, _FOLDS, dataset.labels, unit, rng)
         tests = {f"fold{number}": part for number, part in enumerate(parts, 1)} | {FINAL: nothing}
     else:
-        tests[FINAL] = carve(rows, settings.test_share, dataset.labels, unit, rng)
+        tests[FINAL] = stratified_sample(rows, settings.test_share, dataset.labels, unit, rng)
         if not len(tests[FINAL]):
             raise FbpError(
                 "There are too few distinct images or subjects to hold any out. Raise data.test_share, "
@@ -127,16 +135,9 @@ def make_splits(dataset: Dataset, unit: np.ndarray, config: ConfigDict) -> dict[
                 f"Only {len(known) - len(val)} images are left to train on; "
                 f"{_FEWEST_TRAINING_IMAGES} are needed, and 100 or more for a useful model."
             )
-        held = val if len(val) else carve(known, settings.val_share, dataset.labels, unit, rng)
+        held = val if len(val) else stratified_sample(known, settings.val_share, dataset.labels, unit, rng)
         splits[name] = Split(np.setdiff1d(known, held), held, test)
     return splits
-
-
-def _cross_validates(config: ConfigDict, images: int) -> bool:
-    if config.data.split != "auto":
-        return config.data.split == "cross_validation"
-    cheap = config.diffusion.encoder == "none"
-    return cheap and images < _SMALL_SET
 
 
 def leaked_rows(unit: np.ndarray, split: Split) -> np.ndarray:

@@ -16,15 +16,15 @@ from fbp_jax.core.progress import Progress
 from fbp_jax.core.storage import cache_dir, digest, replacing, writing_to_cache
 from fbp_jax.engine import devices
 from fbp_jax.engine.features import VERSION, Source, sources
-from fbp_jax.engine.feed import Feed
+from fbp_jax.engine.feed import Images, map_batches
 
 
 @writing_to_cache()
-def cached_features(config: ConfigDict, variables: Mapping[str, Any], feed: Feed) -> np.ndarray:
-    """[N, D] what `features.extract` gives for the feed's images, mapped from disk."""
-    count, size, each = len(feed.prepared.dataset), feed.prepared.size, sources(config)
-    images = jax.ShapeDtypeStruct((1, size, size, 3), jnp.uint8)
-    ends = np.cumsum([jax.eval_shape(source.extract, variables[key], images).shape[1] for key, source in each.items()])
+def cached_features(config: ConfigDict, variables: Mapping[str, Any], images: Images) -> np.ndarray:
+    """[N, D] what `features.extract` gives for the images, mapped from disk."""
+    count, size, each = len(images.prepared.dataset), images.prepared.size, sources(config)
+    example = jax.ShapeDtypeStruct((1, size, size, 3), jnp.uint8)
+    ends = np.cumsum([jax.eval_shape(source.extract, variables[key], example).shape[1] for key, source in each.items()])
     (cache_dir() / "features").mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryFile(dir=cache_dir() / "features") as backing:
         # Written out first, since a full disk under a sparse mapping kills the process without a word.
@@ -32,17 +32,17 @@ def cached_features(config: ConfigDict, variables: Mapping[str, Any], feed: Feed
         backing.flush()
         features = np.memmap(backing, np.float16, "r+", shape=(count, ends[-1]))
     for (key, source), columns in zip(each.items(), np.hsplit(features, ends[:-1]), strict=True):
-        _fill(columns, source, variables[key], feed)
+        _fill(columns, source, variables[key], images)
     return features
 
 
-def _fill(features: np.ndarray, source: Source, variables: Any, feed: Feed) -> None:
+def _fill(features: np.ndarray, source: Source, variables: Any, images: Images) -> None:
     """Read or compute one backbone's features.
 
     The cache holds 256 buckets, chosen and named by the images' pixels. A stopped job keeps the buckets that it
     finished, the order of a table's rows does not matter, and a few new photos cost only their own buckets.
     """
-    hashes, weights = feed.prepared.pixel_hashes, hashlib.sha256()
+    hashes, weights = images.prepared.pixel_hashes, hashlib.sha256()
     for leaf in jax.tree.leaves(variables):
         weights.update(np.ascontiguousarray(leaf).data)
     folder = cache_dir() / "features" / digest(VERSION, source.name, weights.hexdigest())
@@ -58,7 +58,7 @@ def _fill(features: np.ndarray, source: Source, variables: Any, feed: Feed) -> N
     function, placed = devices.replicating(source.extract), devices.place(variables)
     rows, done, stored = np.concatenate([rows for rows, _ in pending]), 0, 0
     with Progress(f"Features ({source.name})", len(rows), "image") as progress:
-        for block in feed.outputs(lambda batch: function(placed, batch["image"]), rows, {}, images=True):
+        for block in map_batches(lambda batch: function(placed, batch["image"]), rows, {"image": images}):
             features[rows[done : done + len(block)]] = block
             done += len(block)
             progress.advance(len(block))

@@ -2,95 +2,105 @@
 
 import functools
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, Literal
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from fbp_jax.core.progress import Progress
 from fbp_jax.data.prepare import Prepared, workers
 from fbp_jax.engine import devices
 
-Batch = dict[str, jax.Array]
-Columns = Mapping[str, np.ndarray]  # arrays with one row an image, such as labels or features
+Batch = dict[str, Any]
+Columns = Mapping[str, Any]  # under each name, arrays with one row an image; under "image", `Images`
+Input = Literal["image", "features"]
 
 
-class Feed:
-    def __init__(self, prepared: Prepared, resident_mb: int) -> None:
-        self.prepared = prepared
-        megabytes = len(prepared.dataset) * prepared.size**2 * 3 / 1e6
-        self._resident = megabytes <= resident_mb and jax.process_count() == 1
+class Images:
+    """A dataset's pixels as a column. Up to `resident_mb` they stay on the device."""
+
+    def __init__(self, prepared: Prepared, resident_mb: int = 0) -> None:
+        self.prepared, self.shape = prepared, (len(prepared.dataset), prepared.size, prepared.size, 3)
+        self.resident = np.prod(self.shape) <= 1e6 * resident_mb and jax.process_count() == 1
 
     @functools.cached_property
-    def _all_images(self) -> jax.Array:
-        return devices.place(self.prepared.pixels(np.arange(len(self.prepared.dataset))))
+    def _on_device(self) -> jax.Array:
+        return devices.place(self.prepared.pixels(np.arange(self.shape[0])))
 
-    def batches(
-        self, count: int, indices: Callable[[int], np.ndarray], columns: Columns, *, images: bool
-    ) -> Iterator[Batch]:
-        """`count` batches, sharded along the last axis of `indices(i)`. Each process reads only its share.
+    def read(self, rows: np.ndarray) -> np.ndarray:
+        """The part of the work that a thread can do ahead."""
+        return rows if self.resident else self.prepared.pixels(rows)
 
-        Index `v * N + r` is view `v` of row `r`; see `augment.enlarge`.
-        """
+    def finish(self, placed: jax.Array, axis: int) -> jax.Array:
+        return _gather(axis)(self._on_device, placed) if self.resident else placed
 
-        def load(number: int) -> dict[str, np.ndarray]:
-            view, rows = np.divmod(devices.own_share(indices(number)), len(self.prepared.dataset))
-            batch = {name: column[rows] for name, column in columns.items()} | {"row": rows, "view": view}
-            if images and not self._resident:
-                batch["image"] = self.prepared.pixels(rows)
-            return batch
 
-        loaded: Any = map(load, range(count))
-        if images and not self._resident:
-            import grain
+class Inputs:
+    """What a network can read of each image: its pixels, or its frozen features, which are computed on first use."""
 
-            ahead = grain.ReadOptions(num_threads=min(workers(), 4), prefetch_buffer_size=4)
-            loaded = grain.MapDataset.range(count).map(load).to_iter_dataset(ahead)
-        for host in loaded:
-            axis = host["row"].ndim - 1
-            batch = devices.place(host, axis)
-            if images and self._resident:
-                batch["image"] = _gather(axis)(self._all_images, batch["row"])
-            yield batch
+    def __init__(self, images: Images, compute_features: Callable[[Images], np.ndarray]) -> None:
+        self.images, self._compute_features = images, compute_features
 
-    def outputs(
-        self,
-        function: Callable[[Batch], Any],
-        rows: np.ndarray,
-        columns: Columns,
-        *,
-        images: bool,
-    ) -> Iterator[Any]:
-        """What `function` gives for `rows`, batch by batch, on the host, with the padding cut off."""
-        size = devices.inference_batch() if images else 64 * jax.device_count()
-        padded = np.pad(rows, (0, -len(rows) % size), mode="edge").reshape(-1, size)
-        waiting = None
-        for batch in self.batches(len(padded), padded.__getitem__, columns, images=images):
-            ready, waiting = (
-                waiting,
-                function(batch),
-            )  # The device works while the host takes the last result.
-            if ready is not None:
-                yield jax.device_get(ready)
-        last = len(rows) - size * (len(padded) - 1)
-        yield jax.tree.map(lambda x: x[:last], jax.device_get(waiting))
+    @functools.cached_property
+    def features(self) -> np.ndarray:
+        return self._compute_features(self.images)
 
-    def apply(
-        self,
-        title: str,
-        function: Callable[[Batch], Any],
-        rows: np.ndarray,
-        columns: Columns,
-        *,
-        images: bool,
-    ) -> Any:
-        """`outputs` joined into whole arrays. Every row counts once, whatever the number of devices."""
-        pieces = []
-        with Progress(title, len(rows), "image") as progress:
-            for piece in self.outputs(function, rows, columns, images=images):
-                pieces.append(piece)
-                progress.advance(len(jax.tree.leaves(piece)[0]))
-        return jax.tree.map(lambda *parts: np.concatenate(parts), *pieces)
+    def columns(self, *names: Input) -> dict[str, Any]:
+        return {name: self.images if name == "image" else self.features for name in names}
+
+
+def example_batch(columns: Columns) -> Batch:
+    """Two rows of ones, to initialise a network with."""
+    return jax.tree.map(lambda x: jnp.ones((2, *x.shape[1:]), getattr(x, "dtype", jnp.float32)), dict(columns))
+
+
+def batches(count: int, indices: Callable[[int], np.ndarray], columns: Columns) -> Iterator[Batch]:
+    """`count` batches, sharded along the last axis of `indices(i)`. Each process reads only its share.
+
+    Index `v * N + r` is view `v` of row `r`; see `augment.enlarge`.
+    """
+    arrays, total = dict(columns), jax.tree.leaves(dict(columns))[0].shape[0]
+    images: Images | None = arrays.pop("image", None)
+
+    def load(number: int) -> Batch:
+        view, rows = np.divmod(devices.own_share(indices(number)), total)
+        batch = jax.tree.map(lambda column: column[rows], arrays) | {"view": view}
+        return batch | {"image": images.read(rows)} if images else batch
+
+    loaded: Any = map(load, range(count))
+    if images and not images.resident:
+        import grain
+
+        ahead = grain.ReadOptions(num_threads=min(workers(), 4), prefetch_buffer_size=4)
+        loaded = grain.MapDataset.range(count).map(load).to_iter_dataset(ahead)
+    for host in loaded:
+        axis = host["view"].ndim - 1
+        batch = devices.place(host, axis)
+        yield batch | {"image": images.finish(batch["image"], axis)} if images else batch
+
+
+def map_batches(function: Callable[[Batch], Any], rows: np.ndarray, columns: Columns) -> Iterator[Any]:
+    """What `function` gives for `rows`, batch by batch, on the host, with the padding cut off."""
+    size = devices.inference_batch() if "image" in columns else 64 * jax.device_count()
+    padded = np.pad(rows, (0, -len(rows) % size), mode="edge").reshape(-1, size)
+    waiting = None
+    for batch in batches(len(padded), padded.__getitem__, columns):
+        ready, waiting = waiting, function(batch)  # The device works while the host takes the last result.
+        if ready is not None:
+            yield jax.device_get(ready)
+    last = len(rows) - size * (len(padded) - 1)
+    yield jax.tree.map(lambda x: x[:last], jax.device_get(waiting))
+
+
+def map_rows(title: str, function: Callable[[Batch], Any], rows: np.ndarray, columns: Columns) -> Any:
+    """`map_batches` joined into whole arrays. Every row counts once, whatever the number of devices."""
+    pieces = []
+    with Progress(title, len(rows), "image") as progress:
+        for piece in map_batches(function, rows, columns):
+            pieces.append(piece)
+            progress.advance(len(jax.tree.leaves(piece)[0]))
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *pieces)
 
 
 @functools.cache

@@ -10,27 +10,36 @@ import time
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
 from flax import serialization
+from ml_collections import ConfigDict
 
 from fbp_jax.core.errors import FbpError, Stopped
 from fbp_jax.core.progress import Progress, duration
-from fbp_jax.core.storage import locked
+from fbp_jax.core.storage import digest, locked
 from fbp_jax.engine import checkpoints, devices
-from fbp_jax.engine.feed import Batch, Columns, Feed
+from fbp_jax.engine.augment import ENLARGED_VIEWS, augment, enlarge
+from fbp_jax.engine.feed import Batch, Columns, batches
 from fbp_jax.engine.journal import Journal
 from fbp_jax.engine.optimizers import Metrics, Tree
+from fbp_jax.settings.config import flatten
+from fbp_jax.settings.keys import affecting
 
 log = logging.getLogger("fbp_jax")
 
 INIT_GENERATOR = "philox4x32"  # A network's many draws compile three times faster than with the default.
+_QUICKER = "A GPU is quicker; --config scut5500_cpu, or --method panel, takes minutes on 5,500 images."
 _MOST_STEPS_A_CALL = 64
 _MOST_BYTES_A_CALL = 160_000_000  # of images; a few calls' worth are read ahead
+_NO_EFFECT_ON = {  # the beginnings of the keys that do not change a stage's result
+    "prior": ("diffusion.", "correction."),
+    "diffusion": ("diffusion.sampl", "diffusion.eval_every", "correction.at_inference"),
+}
 _RECORDS = 200  # points on a stage's curves
 
 
@@ -46,9 +55,8 @@ class Stage:
     batch_size: int
     examples: np.ndarray  # indices for the feed
     columns: Columns
-    images: bool
     identity: str = ""  # Stages with the same one end in the same state, and can be shared between runs.
-    check: Callable[[Tree], dict[str, float]] | None = None  # figures for the log, every `check_every` epochs
+    check: Callable[[Tree], dict[str, float]] | None = None  # metrics for the log, every `check_every` epochs
     check_every: int = 0
 
 
@@ -69,30 +77,30 @@ def batch_indices(stage: Stage, seed: int) -> Callable[[int], np.ndarray]:
     return lambda step: epoch(step // per_epoch)[step % per_epoch]
 
 
-def advance(stage: Stage, state: Tree, feed: Feed, seed: int, start: int = 0) -> Iterator[tuple[int, Tree, Any]]:
+def advance(stage: Stage, state: Tree, seed: int, start: int = 0) -> Iterator[tuple[int, Tree, Any]]:
     """Train from step `start`, yielding (steps done, state, each metric of each step) after every call."""
     # One call scans many steps: between calls an accelerator waits for Python, and a CPU maps its scratch
     # memory afresh. A CPU's steps are slow, though, and a request to stop waits for the call to end.
-    most = 5 if devices.on_cpu() and stage.images else _MOST_STEPS_A_CALL
-    if stage.images:
-        most = max(1, min(most, _MOST_BYTES_A_CALL // (stage.batch_size * 3 * feed.prepared.size**2)))
+    most = _MOST_STEPS_A_CALL
+    if images := stage.columns.get("image"):
+        fitting = _MOST_BYTES_A_CALL // (stage.batch_size * math.prod(images.shape[1:]))
+        most = max(1, min(5 if devices.on_cpu() else most, fitting))
     length = max(n for n in range(1, most + 1) if math.gcd(stage.steps, start) % n == 0)
     indices = batch_indices(stage, seed)
 
-    def call(state: Tree, fixed: Tree, batches: Batch, first: jax.Array, key: jax.Array) -> tuple[Tree, Metrics]:
+    def call(state: Tree, fixed: Tree, chunk: Batch, first: jax.Array, key: jax.Array) -> tuple[Tree, Metrics]:
         def step(state: Tree, inputs: tuple[Batch, jax.Array]) -> tuple[Tree, Metrics]:
             return stage.step(state, fixed, inputs[0], jax.random.fold_in(key, inputs[1]))
 
-        return jax.lax.scan(step, state, (batches, first + np.arange(length)))
+        return jax.lax.scan(step, state, (chunk, first + np.arange(length)))
 
     compiled = jax.jit(call, donate_argnums=0, out_shardings=devices.sharding(), compiler_options=devices.options())
     fixed, key = devices.place((stage.fixed, _key(seed, stage.name)))
     firsts = range(start, stage.steps, length)
-    chunks = feed.batches(
+    chunks = batches(
         len(firsts),
         lambda number: np.stack([indices(firsts[number] + offset) for offset in range(length)]),
         stage.columns,
-        images=stage.images,
     )
     chunk = next(chunks, None)
     for first in firsts:
@@ -113,19 +121,49 @@ def initial_state(stage: Stage, seed: int) -> Tree:
 class Trainer:
     """Runs stages, each resuming from its checkpoint under `folder`, or under `shared` if that is given."""
 
-    feed: Feed
+    config: ConfigDict
     journal: Journal
     folder: Path
-    seed: int
-    checkpoint_seconds: float
     shared: Path | None = None
+    fingerprint: Any = None  # of the data, to name shared stages by
     seconds: dict[str, float] = field(default_factory=dict)  # spent on each stage, over all restarts
+    prefix: str = ""  # of the stages' names, such as "fold1-"
+
+    def within(self, name: str) -> Self:
+        """The trainer for one of several models."""
+        return replace(self, prefix=f"{self.prefix}{name}-")
 
     @contextmanager
     def timing(self, name: str) -> Iterator[None]:
         began = time.monotonic()
         yield
-        self.seconds[name] = self.seconds.get(name, 0) + time.monotonic() - began
+        self.seconds[self.prefix + name] = self.seconds.get(self.prefix + name, 0) + time.monotonic() - began
+
+    def steps(self, rows: np.ndarray, epochs: int) -> int:
+        return epochs * steps_per_epoch(len(rows) * len(self._views), self.config.batch_size)
+
+    @property
+    def _views(self) -> np.ndarray:
+        return np.arange(ENLARGED_VIEWS if self.config.data.enlarge else 1)
+
+    def stage(
+        self, kind: str, init: Callable, step: Callable, fixed: Tree, steps: int, rows: np.ndarray, columns: Columns
+    ) -> Stage:
+        """The "prior" or "diffusion" stage on these rows. Its `step` is given augmented images in [0, 1]."""
+        config, name = self.config, self.prefix + kind
+
+        def augmented(state: Tree, fixed: Tree, batch: Batch, key: jax.Array) -> tuple[Tree, Metrics]:
+            image_key, key = jax.random.split(key)
+            if "image" in batch:
+                images = enlarge(batch["image"], batch["view"]) if config.data.enlarge else batch["image"]
+                batch = batch | {"image": augment(images, image_key, config.augment)}
+            return step(state, fixed, batch, key)
+
+        ignored = ("method", *_NO_EFFECT_ON[kind], *(() if config.correction.in_loss else ["correction."]))
+        keys = {k: v for k, v in affecting(flatten(config), "results").items() if not k.startswith(ignored)}
+        identity = f"{name}-{digest(keys, self.fingerprint, rows.tolist())}"
+        examples = (self._views[:, None] * len(columns["label"]) + rows).ravel()
+        return Stage(name, init, augmented, fixed, steps, config.batch_size, examples, columns, identity)
 
     def fit(self, stage: Stage) -> Tree:
         """The stage's final state, on the host."""
@@ -145,7 +183,7 @@ class Trainer:
         """Train to the end, or until `stops` holds a signal. Returns the state and its step, which is saved."""
         began = last_saved = time.monotonic()
         saved = int(devices.largest(checkpoints.latest_step(folder)))
-        state, past = self._restore(stage, folder, saved) if saved else (initial_state(stage, self.seed), {})
+        state, past = self._restore(stage, folder, saved) if saved else (initial_state(stage, self.config.seed), {})
         records, earlier = past.get("records", []), past.get("seconds", 0.0)
         for record in records:
             self.journal.write(stage.name, record)
@@ -157,21 +195,21 @@ class Trainer:
 
         per_epoch = steps_per_epoch(len(stage.examples), stage.batch_size)
         before, window = saved, []
-        with Progress(stage.name, stage.steps, "step", saved) as progress:
-            for done, state, metrics in advance(stage, state, self.feed, self.seed, saved):  # noqa: B020
+        with Progress(stage.name, stage.steps, "step", saved, _QUICKER) as progress:
+            for done, state, metrics in advance(stage, state, self.config.seed, saved):  # noqa: B020
                 _require_finite(stage, metrics, before, saved)
                 window.append(metrics)
                 check = stage.check and stage.check_every and _crosses(before, done, stage.check_every * per_epoch)
                 if check or done == stage.steps or _crosses(before, done, -(-stage.steps // _RECORDS)):
-                    figures = {name: float(np.mean([m[name] for m in window])) for name in metrics}
-                    figures |= stage.check(state) if stage.check and check else {}
-                    records.append({"step": done, "epoch": round(done / per_epoch, 3)} | figures)
+                    means = {name: float(np.mean([m[name] for m in window])) for name in metrics}
+                    means |= stage.check(state) if stage.check and check else {}
+                    records.append({"step": done, "epoch": round(done / per_epoch, 3)} | means)
                     self.journal.write(stage.name, records[-1])
                     window = []
                 progress.advance(done - before, f"loss {metrics['loss'].mean():.3f}")
                 before = done
 
-                late = time.monotonic() - last_saved >= self.checkpoint_seconds
+                late = time.monotonic() - last_saved >= self.config.checkpoint_seconds
                 stop, due = devices.largest([max(stops, default=0), late or done == stage.steps])
                 if stop or due:
                     self.seconds[stage.name] = earlier + time.monotonic() - began

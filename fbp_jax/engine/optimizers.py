@@ -44,15 +44,20 @@ def optimizer(
     )
 
 
-def learner(variables: Tree, tx: optax.GradientTransformation) -> Tree:
+def moving_average(average: Tree, params: Tree, rate: float, updates: jax.Array) -> Tree:
+    """The rate ramps up with the updates so far, or a short run's average would be mostly its random start."""
+    return optax.incremental_update(params, average, 1 - jnp.minimum(rate, (1 + updates) / (10 + updates)))
+
+
+def train_state(variables: Tree, tx: optax.GradientTransformation) -> Tree:
     """A network's variables with the optimiser's state."""
     return {"variables": variables, "optimizer": tx.init(variables["params"])}
 
 
-def descend(
+def gradient_step(
     state: Tree, tx: optax.GradientTransformation, loss: Callable[[Tree], tuple[Metrics, Tree]]
 ) -> tuple[Tree, Metrics]:
-    """One step for a `learner`. `loss(variables)` gives metrics, "loss" among them, and new batch statistics."""
+    """One step for a `train_state`. `loss(variables)` gives metrics, "loss" among them, and new batch statistics."""
     variables = state["variables"]
 
     def objective(params: Tree) -> tuple[jax.Array, tuple[Metrics, Tree]]:

@@ -1,7 +1,8 @@
 """Label diffusion around a prior mean: the forward process, its inverse, and the two samplers.
 
 Labels and means are [..., K]. Timesteps count from 0, and are scalars or broadcast against the labels.
-All of this is float32: at the last step an error in the noise is multiplied by 157.
+All of this is float32: at the last step an error in the noise is multiplied by 157. `docs/methods.md` writes out
+the numbered equations.
 """
 
 from collections.abc import Callable
@@ -24,10 +25,12 @@ class Schedule:
 
     @property
     def betas(self) -> np.ndarray:
+        """Eq. 1: the variance that each step of the forward chain adds."""
         return np.linspace(self.beta_start, self.beta_end, self.num_steps)
 
     @property
     def alpha_bars(self) -> np.ndarray:
+        """Eq. 2."""
         return np.cumprod(1 - self.betas)
 
     def levels(self, t: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -36,10 +39,12 @@ class Schedule:
         return signal[t], noise[t]
 
     def add_noise(self, clean: jax.Array, mean: jax.Array, noise: jax.Array, t: jax.Array) -> jax.Array:
+        """Eq. 3: the forward process, to step `t` at once."""
         a, s = self.levels(t)
         return mean + a * (clean - mean) + s * noise
 
     def remove_noise(self, noisy: jax.Array, mean: jax.Array, noise: jax.Array, t: jax.Array) -> jax.Array:
+        """Eq. 6: the clean label that this noise implies."""
         a, s = self.levels(t)
         return mean + (noisy - mean - s * noise) / a
 
@@ -48,7 +53,7 @@ class Schedule:
         return np.linspace(self.num_steps - 1, 0, steps).round().astype(np.int32)
 
     def posterior(self) -> np.ndarray:
-        """[T, 4] for an ancestral step: the weights of the clean label, the noisy one and the mean; the variance."""
+        """Eq. 4, as [T, 4]: a step back's weights for the clean label, the noisy one and the mean; its variance."""
         betas, bars = self.betas, self.alpha_bars
         before = np.append(1.0, bars[:-1])
         clean = betas * np.sqrt(before) / (1 - bars)
@@ -68,7 +73,7 @@ def antithetic_timesteps(key: jax.Array, batch: int, num_steps: int) -> jax.Arra
 
 
 def ddim(schedule: Schedule, model: NoiseModel, mean: jax.Array, start: jax.Array, steps: int) -> jax.Array:
-    """The clean label reached from `start` in `steps` calls of the model, with no noise added on the way."""
+    """Eq. 7: the clean label reached from `start` in `steps` calls of the model, with no noise added on the way."""
 
     def step(state: tuple, times: tuple) -> tuple[tuple, None]:
         (noisy, _), (t, following) = state, times
@@ -95,5 +100,5 @@ def ancestral(schedule: Schedule, model: NoiseModel, mean: jax.Array, start: jax
 
 
 def label_log_probs(label: jax.Array, temperature: float = 1.0) -> jax.Array:
-    """Log class probabilities of a label vector: the coordinate nearest to 1 wins."""
+    """Eq. 8: log class probabilities of a label vector: the coordinate nearest to 1 wins."""
     return jax.nn.log_softmax(-((label - 1) ** 2) / temperature)

@@ -1,17 +1,18 @@
-"""Figures of merit. Shares run from 0 to 1, and every image counts once."""
+"""Metrics. Shares run from 0 to 1, and every image counts once."""
 
-from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from fbp_jax.core.dataset import Dataset
+from fbp_jax.core.outputs import Forecast, HeldOut
+from fbp_jax.maths.calibration import interval_scores, log_losses
 from fbp_jax.maths.resampling import bootstrap
-from fbp_jax.parts.readouts import interval_scores, log_losses
 
 _CALIBRATION_BINS = 10
 
-Figures = dict[str, float]
+Metrics = dict[str, float]
 
 
 def confusion(labels: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
@@ -19,7 +20,7 @@ def confusion(labels: np.ndarray, predicted: np.ndarray, classes: int) -> np.nda
     return np.bincount(labels * classes + predicted, minlength=classes**2).reshape(classes, classes)
 
 
-def class_figures(labels: np.ndarray, predicted: np.ndarray, classes: int) -> Figures:
+def class_metrics(labels: np.ndarray, predicted: np.ndarray, classes: int) -> Metrics:
     """The paper's four. Precision and F1 are weighted by class size; recall is not, unless there are two classes."""
     counts = confusion(labels, predicted, classes)
     right, actual, called = counts.diagonal(), counts.sum(1), counts.sum(0)
@@ -32,7 +33,7 @@ def class_figures(labels: np.ndarray, predicted: np.ndarray, classes: int) -> Fi
     }
 
 
-def score_figures(truth: np.ndarray, score: np.ndarray) -> Figures:
+def score_metrics(truth: np.ndarray, score: np.ndarray) -> Metrics:
     """Pearson's correlation counts as 0 where either side is constant."""
     varies = np.ptp(truth) > 0 and np.ptp(score) > 0
     return {
@@ -49,7 +50,7 @@ def calibration_bins(probs: np.ndarray, labels: np.ndarray, predicted: np.ndarra
     return np.stack([np.bincount(which, w, _CALIBRATION_BINS) for w in (None, confidence, predicted == labels)])
 
 
-def probability_figures(probs: np.ndarray, labels: np.ndarray, predicted: np.ndarray) -> Figures:
+def probability_metrics(probs: np.ndarray, labels: np.ndarray, predicted: np.ndarray) -> Metrics:
     _, confidence, right = calibration_bins(probs, labels, predicted)
     return {
         "log_loss": log_losses(probs, labels).mean(),
@@ -57,17 +58,13 @@ def probability_figures(probs: np.ndarray, labels: np.ndarray, predicted: np.nda
     }
 
 
-def figures(data: Dataset, outputs: Mapping[str, np.ndarray], which: str, rows: Any = slice(None)) -> Figures:
-    """For "model" or "prior", all figures; for "samples", or "before" or "after" the matrix, those of the classes."""
-    labels, truth = data.labels[rows], data.scores[rows]
-    probs = outputs[{"model": "probs", "prior": "prior_probs"}.get(which, which)][rows]
+def forecast_metrics(data: Dataset, forecast: Forecast, rows: Any = slice(None)) -> Metrics:
+    labels, truth, probs = data.labels[rows], data.scores[rows], forecast.probs[rows]
     predicted = probs.argmax(1)
-    found = class_figures(labels, predicted, len(data.scale))
-    if which in ("model", "prior"):
-        found |= score_figures(truth, outputs["score" if which == "model" else "prior_score"][rows])
-        found |= probability_figures(probs, labels, predicted)
-    if (prefix := {"model": "", "prior": "prior_"}.get(which)) is not None and f"{prefix}low" in outputs:
-        low, high = outputs[f"{prefix}low"][rows], outputs[f"{prefix}high"][rows]
+    found = class_metrics(labels, predicted, len(data.scale)) | score_metrics(truth, forecast.score[rows])
+    found |= probability_metrics(probs, labels, predicted)
+    if forecast.low is not None and forecast.high is not None:
+        low, high = forecast.low[rows], forecast.high[rows]
         found |= {
             "coverage": ((low <= truth) & (truth <= high)).mean(),
             "interval_width": (high - low).mean(),
@@ -76,11 +73,12 @@ def figures(data: Dataset, outputs: Mapping[str, np.ndarray], which: str, rows: 
     return {name: float(value) for name, value in found.items()}
 
 
-def sample_figures(labels: np.ndarray, outputs: Mapping[str, np.ndarray]) -> dict[str, float | None]:
+def sample_metrics(
+    labels: np.ndarray, predicted: np.ndarray, probs: np.ndarray, width: np.ndarray, p_value: np.ndarray
+) -> dict[str, float | None]:
     """CARD's measures of uncertainty, for a method that draws many labels. None where no image qualifies."""
-    predicted = outputs["before"].argmax(1)
-    right, certain = predicted == labels, outputs["p_value"] < 0.05
-    width = outputs["width"][np.arange(len(labels)), labels]
+    right, certain = predicted == labels, p_value < 0.05
+    width = width[np.arange(len(labels)), labels]
     samples = {
         "pavpu": right == certain,
         "share_certain": certain,
@@ -89,42 +87,36 @@ def sample_figures(labels: np.ndarray, outputs: Mapping[str, np.ndarray]) -> dic
         "width_right": width[right],
         "width_wrong": width[~right],
     }
-    of_means = probability_figures(outputs["sample_probs"], labels, predicted)
     found = {name: float(values.mean()) if len(values) else None for name, values in samples.items()}
-    return found | {name: float(value) for name, value in of_means.items()}
+    return found | {name: float(value) for name, value in probability_metrics(probs, labels, predicted).items()}
 
 
-def summarise(data: Dataset, outputs: Mapping[str, np.ndarray]) -> dict[str, Any]:
-    """Everything that `metrics.json` says about predictions for the images of `data`."""
-    majority_right, unit = outputs["majority"] == data.labels, outputs["unit"]
-    gains = 1.0 * (outputs["prior_probs"].argmax(1) == data.labels) - majority_right
-    summary: dict[str, Any] = {
-        "images": len(data),
-        "units": len(np.unique(unit)),
-        "majority_accuracy": float(majority_right.mean()),
-        "prior": figures(data, outputs, "prior"),
-        "before_matrix": figures(data, outputs, "before"),
-        "after_matrix": figures(data, outputs, "after"),
-        "model": figures(data, outputs, "model"),
-        "intervals": {
-            "model": bootstrap(lambda rows: figures(data, outputs, "model", rows), unit),
-            "prior": bootstrap(lambda rows: figures(data, outputs, "prior", rows), unit),
-            **bootstrap(lambda r: {"majority_accuracy": majority_right[r].mean(), "prior_gain": gains[r].mean()}, unit),
-        },
+def summarise(data: Dataset, outputs: HeldOut) -> dict[str, Any]:
+    """Everything that `metrics.json` says about the outputs for the images of `data`."""
+    majority_right, unit = outputs.majority == data.labels, outputs.unit
+    gains = 1.0 * (outputs.prior_probs.argmax(1) == data.labels) - majority_right
+    forecasts = {"prior": outputs.prior, "model": outputs.model}
+    steps = {"diffusion": outputs.samples, "before_matrix": outputs.before, "after_matrix": outputs.after}
+
+    def of_rows(rows: np.ndarray) -> dict[str, Any]:
+        found = {"images": len(rows), "majority_accuracy": float(majority_right[rows].mean())}
+        return found | {name: forecast_metrics(data, forecast, rows) for name, forecast in forecasts.items()}
+
+    summary = of_rows(np.arange(len(data))) | {"units": len(np.unique(unit))}
+    for name, probs in steps.items():
+        if probs is not None:
+            summary[name] = class_metrics(data.labels, probs.argmax(1), len(data.scale))
+    summary["intervals"] = {
+        **{name: bootstrap(partial(forecast_metrics, data, forecast), unit) for name, forecast in forecasts.items()},
+        **bootstrap(lambda r: {"majority_accuracy": majority_right[r].mean(), "prior_gain": gains[r].mean()}, unit),
     }
-    if "samples" in outputs:
-        summary["diffusion"] = figures(data, outputs, "samples")
-    if "diverged" in outputs:
-        summary["diverged_share"] = float(outputs["diverged"].mean())
-    if "p_value" in outputs:
-        summary["uncertainty"] = sample_figures(data.labels, outputs)
+    if outputs.diverged is not None:
+        summary["diverged_share"] = float(outputs.diverged.mean())
+    if outputs.sample_probs is not None and outputs.width is not None and outputs.p_value is not None:
+        of_samples = outputs.before.argmax(1), outputs.sample_probs, outputs.width, outputs.p_value
+        summary["uncertainty"] = sample_metrics(data.labels, *of_samples)
     if data.groups is not None:
-        members = {str(name): np.flatnonzero(data.groups == name) for name in np.unique(data.groups)}
-        summary["groups"] = {
-            name: {"images": len(rows), "majority_accuracy": float(majority_right[rows].mean())}
-            | {which: figures(data, outputs, which, rows) for which in ("model", "prior")}
-            for name, rows in members.items()
-        }
+        summary["groups"] = {str(name): of_rows(np.flatnonzero(data.groups == name)) for name in np.unique(data.groups)}
     return summary
 
 

@@ -3,12 +3,19 @@
 Rows sum to 1, and corrected probabilities are `probs @ transition`: nothing is ever transposed.
 """
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 
-def estimate(classes: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
+class Estimate(NamedTuple):
+    matrix: np.ndarray  # [K, K]
+    mean_diagonal: float  # over the rows that were counted from any image
+
+
+def estimate(classes: np.ndarray, outcomes: np.ndarray) -> Estimate:
     """Row i is the mean of `outcomes` [N, K] over the images whose entry in `classes` [N] is i.
 
     Predicted classes and one-hot labels give the paper's matrix; modal classes and vote histograms give
@@ -16,8 +23,10 @@ def estimate(classes: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
     """
     identity = np.eye(outcomes.shape[1])
     counts = identity[classes].T @ outcomes
-    counts = np.where(counts.any(1, keepdims=True), counts, identity)
-    return (counts / counts.sum(1, keepdims=True)).astype(np.float32)
+    counted = counts.any(1)
+    counts[~counted] = identity[~counted]
+    matrix = (counts / counts.sum(1, keepdims=True)).astype(np.float32)
+    return Estimate(matrix, float(matrix.diagonal()[counted].mean()))
 
 
 def corrected_log_probs(log_probs: jax.Array, transition: jax.Array) -> jax.Array:

@@ -45,23 +45,26 @@ class ImageEncoding(nn.Module):
 class Denoiser(nn.Module):
     """The paper's denoiser, with its own image encoder."""
 
-    encoder: ImageEncoding
+    encoder: ImageEncoding | None
     size: int
     width: int
     num_steps: int
     dtype: DTypeLike = jnp.float32
 
     def encode(self, images: jax.Array, train: bool) -> jax.Array:
+        assert self.encoder is not None
         return self.encoder(images, train)
 
     @nn.compact
     def __call__(
-        self, encoding: jax.Array, noisy: jax.Array, condition: jax.Array, t: jax.Array, train: bool
+        self, encoding: jax.Array | None, noisy: jax.Array, condition: jax.Array, t: jax.Array, train: bool
     ) -> jax.Array:
         # The first and last layers touch the label, so an accelerator must not round their products' inputs.
         x = jnp.concatenate([noisy, condition], axis=-1)
         with jax.default_matmul_precision("highest"):
-            x = TimedDense(self.width, self.num_steps, jnp.float32, name="timed1")(x, t, train) * encoding
+            x = TimedDense(self.width, self.num_steps, jnp.float32, name="timed1")(x, t, train)
+        if encoding is not None:
+            x *= encoding
         for name in ("timed2", "timed3"):
             x = TimedDense(self.width, self.num_steps, self.dtype, name=name)(x, t, train)
         with jax.default_matmul_precision("highest"):

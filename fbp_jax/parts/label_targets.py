@@ -1,7 +1,5 @@
 """Diffusing a one-hot label: the image's own, or a neighbour's."""
 
-from typing import NamedTuple
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,53 +7,47 @@ from ml_collections import ConfigDict
 
 from fbp_jax.core.dataset import Scale
 from fbp_jax.engine.feed import Batch, Columns
+from fbp_jax.engine.optimizers import Tree
 from fbp_jax.maths.diffusion import label_log_probs
-from fbp_jax.parts.interfaces import Guide, Job, Tree
+from fbp_jax.parts.interfaces import PriorOutput, Readout, Samples, TargetBatch, TrainingSet
+from fbp_jax.parts.readouts import LabelReadout
 
 _NEIGHBOURS = 10
 _RUNAWAY = 10  # A label's coordinates should be near 0 or 1.
 
 
-class Draw(NamedTuple):
-    """One training batch's diffusion problem."""
-
-    clean: jax.Array  # [B, size]
-    mean: jax.Array  # [B, size]
-    condition: jax.Array  # [B, C]
-    weight: jax.Array  # [B], summing to 1
-
-
 class OneHotTarget:
-    def __init__(self, config: ConfigDict, scale: Scale) -> None:
-        self.config, self.scale, self.size = config, scale, len(scale)
+    readout: type[Readout] = LabelReadout
 
-    def fit(self, job: Job, prior: dict[str, np.ndarray]) -> tuple[Tree, Columns]:
-        """Constants to keep with the model, and columns for training, given the prior's view of the training rows."""
+    def __init__(self, settings: ConfigDict, scale: Scale, seed: int) -> None:
+        self.settings, self.size = settings, len(scale)
+
+    def fit(self, data: TrainingSet, prior: PriorOutput) -> tuple[Tree, Columns]:
         return {}, {}
 
-    def draw(self, constants: Tree, guide: Guide, batch: Batch, key: jax.Array) -> Draw:
-        count = len(guide.mean)
-        return Draw(jax.nn.one_hot(batch["label"], self.size), guide.mean, guide.condition, jnp.full(count, 1 / count))
+    def training_batch(self, constants: Tree, prior: PriorOutput, batch: Batch, key: jax.Array) -> TargetBatch:
+        count = len(prior.mean)
+        return TargetBatch(
+            jax.nn.one_hot(batch["label"], self.size), prior.mean, prior.condition, jnp.full(count, 1 / count)
+        )
 
-    def begin(self, constants: Tree, guide: Guide, key: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-        """The sampler's mean, condition and starting noise, each broadcasting against [B, S, ...]."""
-        settings = self.config.diffusion
+    def start(self, constants: Tree, prior: PriorOutput, key: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+        settings = self.settings
         deterministic = settings.sampler == "ddim" and settings.samples == 1
-        noise = jax.random.normal(key, (settings.samples, self.size)) * (not deterministic)
-        return guide.mean[:, None], guide.condition[:, None], noise
+        noise = jax.random.normal(key, (settings.samples, self.size))
+        return prior.mean[:, None], prior.condition[:, None], jnp.zeros_like(noise) if deterministic else noise
 
-    def finish(self, constants: Tree, guide: Guide, samples: jax.Array) -> dict[str, jax.Array]:
-        """Class probabilities, `before` the matrix, from the samples [B, S, K]."""
-        # An undertrained denoiser can send a chain off to infinity. Such a sample says nothing, so its start stands.
+    def summarise(self, constants: Tree, prior: PriorOutput, samples: jax.Array) -> Samples:
+        # An undertrained denoiser can send a chain off to infinity. Such a sample is replaced by the prior.
         sane = (jnp.abs(samples) < _RUNAWAY).all(-1, keepdims=True)
-        samples, diverged = jnp.where(sane, samples, guide.mean[:, None]), (~sane).mean((1, 2))
-        probs = jax.nn.softmax(label_log_probs(samples, self.config.diffusion.temperature))
+        samples, diverged = jnp.where(sane, samples, prior.mean[:, None]), (~sane).mean((1, 2))
+        probs = jax.nn.softmax(label_log_probs(samples, self.settings.temperature))
         count = samples.shape[1]
         if count == 1:
-            return {"before": probs[:, 0], "diverged": diverged}
+            return Samples(probs[:, 0], diverged=diverged)
         # The samples vote, and their mean probability, worth one vote, settles ties.
         shares = (jax.nn.one_hot(probs.argmax(-1), self.size).sum(1) + probs.mean(1)) / (count + 1)
-        return {"before": shares, "diverged": diverged} | sample_statistics(probs, shares)
+        return Samples(shares, diverged=diverged, **sample_statistics(probs, shares))
 
 
 def sample_statistics(probs: jax.Array, shares: jax.Array) -> dict[str, jax.Array]:
@@ -85,17 +77,19 @@ def nearest_others(points: np.ndarray, count: int) -> np.ndarray:
 class NeighbourTarget(OneHotTarget):
     """LRA-diffusion: a label drawn from the image's own and its neighbours', weighted by how many agree."""
 
-    def fit(self, job: Job, prior: dict[str, np.ndarray]) -> tuple[Tree, Columns]:
-        rows, labels = job.split.train, job.data.labels
+    def fit(self, data: TrainingSet, prior: PriorOutput) -> tuple[Tree, Columns]:
+        rows, labels = data.split.train, data.ratings.labels
         count = min(_NEIGHBOURS, len(rows) - 1)
-        others = nearest_others(prior["condition"], count)
+        others = nearest_others(prior.condition, count)
         candidates = np.zeros((len(labels), count + 1), np.int32)
         candidates[rows] = np.column_stack([labels[rows], np.sort(labels[rows[others]])])
         return {}, {"candidates": candidates}
 
-    def draw(self, constants: Tree, guide: Guide, batch: Batch, key: jax.Array) -> Draw:
+    def training_batch(self, constants: Tree, prior: PriorOutput, batch: Batch, key: jax.Array) -> TargetBatch:
         candidates = batch["candidates"]
         picks = jax.random.randint(key, (len(candidates), 1), 0, candidates.shape[1])
         drawn = jnp.take_along_axis(candidates, picks, axis=1)
         agreeing = (candidates == drawn).sum(1)
-        return Draw(jax.nn.one_hot(drawn[:, 0], self.size), guide.mean, guide.condition, agreeing / agreeing.sum())
+        return TargetBatch(
+            jax.nn.one_hot(drawn[:, 0], self.size), prior.mean, prior.condition, agreeing / agreeing.sum()
+        )

@@ -1,6 +1,7 @@
 """Scoring a run on rated images."""
 
 import dataclasses
+import functools
 import json
 import logging
 from collections.abc import Mapping
@@ -13,6 +14,7 @@ from ml_collections import ConfigDict
 from fbp_jax.core import predictions
 from fbp_jax.core.dataset import Dataset
 from fbp_jax.core.errors import FbpError
+from fbp_jax.core.outputs import HeldOut
 from fbp_jax.core.publishing import publish_text
 from fbp_jax.core.sheets import write_csv
 from fbp_jax.core.storage import digest, write_arrays
@@ -20,13 +22,11 @@ from fbp_jax.data.prepare import Prepared, prepare, read
 from fbp_jax.data.splits import FINAL, count_linked, leaked_rows, units
 from fbp_jax.engine import devices
 from fbp_jax.engine.feature_cache import cached_features
-from fbp_jax.engine.feed import Feed
+from fbp_jax.engine.feed import Images, Inputs
 from fbp_jax.maths import metrics
-from fbp_jax.model import Model
-from fbp_jax.parts import readouts as readout
-from fbp_jax.parts.readouts import Arrays
+from fbp_jax.model import build_model
+from fbp_jax.parts.diffusion_model import DiffusionModel
 from fbp_jax.runs import workdir
-from fbp_jax.runs.fitting import raw_outputs
 from fbp_jax.runs.run import Run
 
 log = logging.getLogger("fbp_jax")
@@ -44,15 +44,16 @@ def evaluate(run: Run, data: str | None = None, read_options: Mapping[str, Any] 
     config.data.read.update(read_options or {})
     dataset = read(config) if data is None else _read_on_scale(config, run)
     prepared = prepare(dataset, config, run.framing)
-    model, feed = Model(config, run.scale), Feed(prepared, resident_mb=0)
+    model, features = build_model(config, run.scale), functools.partial(cached_features, config, run.weights)
+    inputs = Inputs(Images(prepared), features)
     if data is None:
         workdir.require_same_data(run, prepared, "To score it all the same, give it with --data.")
-        return evaluate_own_data(run, model, feed)
+        return evaluate_own_data(run, model, inputs)
     folder = run.folder / "evaluations" / f"{Path(config.data.path).stem}-{digest(prepared.fingerprint)[:6]}"
-    log.info("The figures and predictions go to %s", folder)
+    log.info("The metrics and predictions go to %s", folder)
     if prepared.fingerprint == run.record["data"]:
         log.info("This is the run's own data, so its held-out images are scored.")
-        return _score_held_out(run, model, feed, folder)
+        return _score_held_out(run, model, inputs, folder)
 
     if config.data.frame_faces == "auto" and run.framing.faces:  # Other photos are framed as `fbp predict` does.
         prepared = prepare(dataset, config, dataclasses.replace(run.framing, cropped=True))
@@ -63,7 +64,7 @@ def evaluate(run: Run, data: str | None = None, read_options: Mapping[str, Any] 
     if known.any():
         log.warning("Left out %d images, since the run trained on them, their copies or their subjects.", known.sum())
     tests = {FINAL: np.flatnonzero(~known)}
-    return _score(run, model, Feed(prepared, resident_mb=0), tests, unit, folder, config.data.path)
+    return _score(run, model, Inputs(Images(prepared), features), tests, unit, folder, config.data.path)
 
 
 def _known_to(run: Run, prepared: Prepared) -> np.ndarray:
@@ -80,68 +81,68 @@ def _known_to(run: Run, prepared: Prepared) -> np.ndarray:
     return known
 
 
-def evaluate_own_data(run: Run, model: Model, feed: Feed) -> dict[str, Any]:
-    """Write the run's figures, and the data that they are of."""
-    devices.on_main(lambda: workdir.store_data(run.folder, feed.prepared))
-    return _score_held_out(Run(run.folder), model, feed, run.folder)
+def evaluate_own_data(run: Run, model: DiffusionModel, inputs: Inputs) -> dict[str, Any]:
+    """Write the run's metrics, and the data that they are of."""
+    devices.on_main(lambda: workdir.store_data(run.folder, inputs.images.prepared))
+    return _score_held_out(Run(run.folder), model, inputs, run.folder)
 
 
-def _score_held_out(run: Run, model: Model, feed: Feed, folder: Path) -> dict[str, Any]:
+def _score_held_out(run: Run, model: DiffusionModel, inputs: Inputs, folder: Path) -> dict[str, Any]:
     tests = {name: split.test for name, split in run.splits.items() if len(split.test)}
     kind = "cross_validation" if len(tests) > 1 else "test" if tests else "nothing"
-    return _score(run, model, feed, tests, run.units, folder, kind)
+    return _score(run, model, inputs, tests, run.units, folder, kind)
 
 
 def _score(
-    run: Run, model: Model, feed: Feed, tests: dict[str, np.ndarray], unit: np.ndarray, folder: Path, kind: str
+    run: Run,
+    model: DiffusionModel,
+    inputs: Inputs,
+    tests: dict[str, np.ndarray],
+    unit: np.ndarray,
+    folder: Path,
+    kind: str,
 ) -> dict[str, Any]:
-    """Let each named model predict its rows, and write the figures and the predictions into `folder`."""
-    dataset, constants = feed.prepared.dataset, run.weights[FINAL]["readout"]
+    """Let each named model predict its rows, and write the metrics and the predictions into `folder`."""
+    dataset, constants = inputs.images.prepared.dataset, run.weights[FINAL]["readout"]
     summary = {"method": run.config.method, "evaluated_on": kind}
-    outputs: Arrays = {"rows": np.zeros(0, int)}
+    outputs, rows = None, np.zeros(0, int)
     if tests:
-        columns = {} if model.prior.sees_images else {"features": cached_features(run.config, run.weights, feed)}
-        parts = [_predict(run, name, model, feed, rows, columns) for name, rows in tests.items()]
-        order = np.argsort(np.concatenate(list(tests.values())))
-        outputs = {key: np.concatenate([part[key] for part in parts])[order] for key in parts[0]}
-        outputs["unit"] = unit[outputs["rows"]]
-        summary |= metrics.summarise(dataset.take(outputs["rows"]), outputs)
+        outputs = HeldOut.join([_predict(run, name, model, inputs, rows, unit) for name, rows in tests.items()])
+        outputs = outputs.take(np.argsort(outputs.rows))
+        rows = outputs.rows
+        summary |= metrics.summarise(dataset.take(rows), outputs)
     summary |= {
-        "copies": count_linked(units(len(dataset), feed.prepared.copy_pairs)),
-        "leaked": len(np.intersect1d(leaked_rows(unit, run.splits[FINAL]), outputs["rows"])) if kind == "test" else 0,
+        "copies": count_linked(units(len(dataset), inputs.images.prepared.copy_pairs)),
+        "leaked": len(np.intersect1d(leaked_rows(unit, run.splits[FINAL]), rows)) if kind == "test" else 0,
         "reliability": metrics.reliability(dataset),
         "matrix_at_inference": bool(constants["use_matrix"]),
         "diffusion_weight": float(constants["blend"]),
-        "interval_from_samples": "interval" in constants and bool(constants.get("use_spread", True)),
+        "interval_from_samples": bool(constants["use_spread"]),
         "transition": constants["transition"].tolist(),
-        "transition_mean_diagonal": float(constants["transition"].diagonal()[constants.get("counted", ...)].mean()),
+        "transition_mean_diagonal": float(constants["mean_diagonal"]),
         "seconds": run.record["seconds"],
         "devices": run.record["devices"],
     }
 
     def write() -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        rows = outputs["rows"]
-        made = predictions.from_outputs(dataset.files[rows].tolist(), outputs, run.scale)
+        made = predictions.from_outputs(dataset.files[rows].tolist(), outputs, run.scale) if outputs else ()
         table = (
             p.row() | {"label": run.scale.names[label]} for p, label in zip(made, dataset.labels[rows], strict=True)
         )
         write_csv(folder / "predictions.csv", [*predictions.columns(run.scale), "label"], table)
-        write_arrays(folder / "outputs.npz", outputs)
+        write_arrays(folder / "outputs.npz", outputs.arrays() if outputs else {"rows": rows})
         publish_text(folder / "metrics.json", json.dumps(summary, indent=2, allow_nan=False) + "\n")
 
     devices.on_main(write)
     return summary
 
 
-def _predict(run: Run, name: str, model: Model, feed: Feed, rows: np.ndarray, columns: Arrays) -> Arrays:
+def _predict(run: Run, name: str, model: DiffusionModel, inputs: Inputs, rows: np.ndarray, unit: np.ndarray) -> HeldOut:
     weights = run.weights[name]
-    raw = raw_outputs(model, devices.place({k: weights[k] for k in Model.WEIGHTS}), feed, rows, columns)
+    outputs = model.readout.read(weights["readout"], *model.predict(weights, inputs, rows))
     majority = np.bincount(run.training_dataset.labels[run.splits[name].train]).argmax()
-    return readout.read(raw, weights["readout"], run.scale.values) | {
-        "rows": rows,
-        "majority": np.full(len(rows), majority),
-    }
+    return HeldOut(**vars(outputs), rows=rows, unit=unit[rows], majority=np.full(len(rows), majority))
 
 
 def _read_on_scale(config: ConfigDict, run: Run) -> Dataset:

@@ -9,10 +9,9 @@ from pathlib import Path
 
 import jax
 import numpy as np
-from PIL import Image
 
 from fbp_jax.core.errors import FbpError
-from fbp_jax.core.predictions import Prediction, from_outputs
+from fbp_jax.core.predictions import Photo, Prediction, from_outputs
 from fbp_jax.core.progress import Progress
 from fbp_jax.data.images import quality
 from fbp_jax.data.images.framing import Framed, frame
@@ -22,21 +21,18 @@ from fbp_jax.data.splits import FINAL
 from fbp_jax.engine import devices
 from fbp_jax.engine.features import extract
 from fbp_jax.maths import novelty
-from fbp_jax.model import Model
-from fbp_jax.parts import readouts as readout
-from fbp_jax.runs.run import Run
+from fbp_jax.model import build_model
+from fbp_jax.runs.folder import RunFolder
 from fbp_jax.settings.config import backbones
 
-Photo = str | Path | np.ndarray | Image.Image
 
-
-class Predictor:
-    def __init__(self, run: Run) -> None:
+class RunScorer:
+    def __init__(self, run: RunFolder) -> None:
         devices.start(join=False)
         self._run, self._stored = run, run.weights[FINAL]
         self._framing = run.framing
-        self._model = Model(run.config, run.scale)
-        self._weights = devices.place({name: self._stored[name] for name in Model.WEIGHTS})
+        self._model = build_model(run.config, run.scale)
+        self._weights = devices.place({name: self._stored[name] for name in self._model.WEIGHTS})
         self._backbones = devices.place({key: run.weights[key] for key in backbones(run.config) if key in run.weights})
         self._extract = devices.replicating(functools.partial(extract, run.config))
 
@@ -68,14 +64,14 @@ class Predictor:
         batch = {"image": devices.place(images, 0)}
         if self._backbones:
             batch["features"] = jax.device_put(self._extract(self._backbones, batch["image"]), devices.sharding(0))
-        raw = jax.device_get(self._model.outputs(self._weights, batch))
-        outputs = readout.read(raw, self._stored["readout"], self._run.scale.values)
-        strange = novelty.strangeness(self._stored["novelty"], raw["embedding"]) > 1
+        prior, samples = jax.device_get(self._model.predict_batch(self._weights, batch))
+        outputs = self._model.readout.read(self._stored["readout"], prior, samples)
+        strange = novelty.strangeness(self._stored["novelty"], prior.embedding) > 1
         for made, photo, odd in zip(from_outputs(names, outputs, self._run.scale), loaded, strange, strict=False):
             if isinstance(photo, FbpError):
                 yield Prediction(made.file, error=str(photo))
             else:
-                flaws = quality.warnings(photo.pixels, self._run.record.get("quality", {}))
+                flaws = quality.warnings(photo.pixels, self._run.record["quality"])
                 doubts = [photo.warning, *flaws, "unlike the training images" if odd else ""]
                 yield dataclasses.replace(made, warning="; ".join(filter(None, doubts)))
 

@@ -4,6 +4,7 @@ import functools
 import logging
 import shutil
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -16,19 +17,22 @@ from fbp_jax.core.storage import write_arrays
 from fbp_jax.core.version import VERSION
 from fbp_jax.data.images.lookalikes import find_lookalikes
 from fbp_jax.data.prepare import Prepared, prepare, read
-from fbp_jax.data.splits import FINAL, check_split, make_splits, thin_votes, units
+from fbp_jax.data.splits import FINAL, Split, check_split, make_splits, thin_votes, units
 from fbp_jax.engine import checkpoints, devices
 from fbp_jax.engine.feature_cache import cached_features
 from fbp_jax.engine.features import sources, starting_weights
-from fbp_jax.engine.feed import Feed
+from fbp_jax.engine.feed import Images, Inputs
 from fbp_jax.engine.journal import Journal
 from fbp_jax.engine.loop import Trainer
-from fbp_jax.model import Model, check_parts
-from fbp_jax.parts.interfaces import Job
+from fbp_jax.engine.optimizers import Tree
+from fbp_jax.model import build_model, check_parts
+from fbp_jax.parts import paper
+from fbp_jax.parts.diffusion_model import DiffusionModel
+from fbp_jax.parts.interfaces import TrainingSet
 from fbp_jax.runs import evaluation, workdir
-from fbp_jax.runs.estimate import warn_if_long
-from fbp_jax.runs.fitting import fit_model
-from fbp_jax.runs.run import FORMAT, Run
+from fbp_jax.runs.calibration import calibrate, out_of_fold
+from fbp_jax.runs.migrations import FORMAT
+from fbp_jax.runs.run import Run
 
 log = logging.getLogger("fbp_jax")
 
@@ -50,8 +54,18 @@ def run_training(config: ConfigDict, folder: Path, shared: Path | None = None) -
         prepared = prepare(dataset, config, earlier.framing if earlier else None)
         if earlier:
             workdir.require_same_data(earlier, prepared, "Choose another --workdir.")
-            devices.on_main(lambda: workdir.update(folder, config=config.to_dict(), framing=vars(prepared.framing)))
-        feed, model = Feed(prepared, config.data.resident_mb), Model(config, prepared.dataset.scale)
+            devices.on_main(lambda: workdir.update(folder, config=config.to_dict()))
+        model, seconds = build_model(config, prepared.dataset.scale), {}
+        backbones = functools.cache(lambda: starting_weights(config))
+
+        def features(images: Images) -> np.ndarray:
+            trained = (folder / "checkpoint").exists()
+            weights, began = Run(folder).weights if trained else backbones(), time.monotonic()
+            found = cached_features(config, weights, images)
+            seconds["features"] = time.monotonic() - began
+            return found
+
+        inputs = Inputs(Images(prepared, config.data.resident_mb), features)
         if earlier and devices.largest((folder / "checkpoint").exists()):
             if not devices.largest(not _is_up_to_date(earlier, prepared)):
                 log.info("The run in %s has finished already.", folder)
@@ -62,14 +76,14 @@ def run_training(config: ConfigDict, folder: Path, shared: Path | None = None) -
                 log.warning("The run in %s has lost its checkpoint, and is trained again.", folder)
                 devices.on_main(lambda: workdir.update(folder, finished=False))
             with devices.one_blas_thread():
-                _train(config, folder, shared, feed, model)
-        evaluation.evaluate_own_data(Run(folder), model, feed)
+                _train(config, folder, shared, inputs, model, backbones, seconds)
+        evaluation.evaluate_own_data(Run(folder), model, inputs)
         devices.on_main(lambda: _finish(folder))
     return Run(folder)
 
 
 def _is_up_to_date(run: Run, prepared: Prepared) -> bool:
-    """Whether a trained run's figures stand. If a file that only training can make is damaged, that is an error."""
+    """Whether a trained run's metrics stand. If a file that only training can make is damaged, that is an error."""
     _ = run.weights, run.splits, run.curves(), run.arrays("out_of_fold")
     try:
         _ = run.metrics, run.arrays("outputs")
@@ -78,33 +92,57 @@ def _is_up_to_date(run: Run, prepared: Prepared) -> bool:
     return run.finished and (run.folder / "predictions.csv").exists() and workdir.is_current(run, prepared.dataset)
 
 
-def _train(config: ConfigDict, folder: Path, shared: Path | None, feed: Feed, model: Model) -> None:
+def _train(
+    config: ConfigDict,
+    folder: Path,
+    shared: Path | None,
+    inputs: Inputs,
+    model: DiffusionModel,
+    backbones: Callable[[], Tree],
+    seconds: dict[str, float],
+) -> None:
     """Train each of the run's models, and store them in its checkpoint."""
-    prepared, dataset = feed.prepared, feed.prepared.dataset
+    prepared = inputs.images.prepared
+    ratings = thin_votes(prepared.dataset, config.data.votes_per_image, config.seed)
+    unit, splits = _split(config, folder, inputs, frozen=model.prior.input == "features")
+    weights, start = dict(backbones()) if model.prior.input == "features" else {}, backbones()["backbone"]
+    devices.on_main(lambda: workdir.begin(folder, config, prepared, splits))
+
+    dtype = devices.training_dtype(config.precision)
+    learning = model if dtype == np.float32 else build_model(config, ratings.scale, dtype)
+    with Journal(folder) as journal:
+        of_run = Trainer(config, journal, folder / "resume", shared, prepared.fingerprint, seconds)
+        for name, split in splits.items():
+            data, trainer = TrainingSet(ratings, inputs, unit, split), of_run if name == FINAL else of_run.within(name)
+            trained = paper.train(learning, data, start, trainer)
+            with trainer.timing("calibration"):
+                held_out = out_of_fold(config, trained, data, trainer)
+                weights[name] = calibrate(model, trained, data, held_out)
+
+    def store() -> None:
+        for_audit = {"rows": splits[FINAL].known, "probs": held_out.probs, "score": held_out.score}
+        write_arrays(folder / "out_of_fold.npz", for_audit)
+        write_arrays(folder / "units.npz", {"unit": unit})
+        workdir.update(folder, format=FORMAT, version=VERSION, seconds=seconds, devices=jax.device_count())
+        checkpoints.save(folder / "checkpoint", weights)
+
+    devices.on_main(store)
+
+
+def _split(config: ConfigDict, folder: Path, inputs: Inputs, *, frozen: bool) -> tuple[np.ndarray, dict[str, Split]]:
+    """The images that are held out together, and each model's rows. A run that has begun keeps its split."""
+    prepared, dataset = inputs.images.prepared, inputs.images.prepared.dataset
     for note in dataset.notes:
         log.info("%s", note)
     unit = units(len(dataset), prepared.copy_pairs, subjects=dataset.subjects)
-    begun = devices.largest((folder / "split.npz").exists())
-    splits = Run(folder).splits if begun else make_splits(dataset, unit, config)
-    data = thin_votes(dataset, config.data.votes_per_image, config.seed)
-    if devices.on_cpu():
-        held_out = len(dataset) - len(splits[FINAL].train)
-        warn_if_long(config, len(splits[FINAL].train) * (4 if config.data.enlarge else 1), held_out, len(splits))
-    backbones = starting_weights(config)
-    seconds: dict[str, float] = {}
-
-    @functools.cache
-    def features() -> np.ndarray:
-        began = time.monotonic()
-        found = cached_features(config, backbones, feed)
-        seconds["features"] = time.monotonic() - began
-        return found
-
-    recognises = not model.prior.sees_images and sources(config)["backbone"].pretrained
-    if recognises and dataset.subjects is None and len(pairs := find_lookalikes(features())):
-        unit = units(len(dataset), prepared.copy_pairs, pairs)
-        splits = splits if begun else make_splits(dataset, unit, config)
+    splits = make_splits(dataset, unit, config)  # Too little data is refused before any features are computed.
+    recognises = frozen and sources(config)["backbone"].pretrained
+    if recognises and dataset.subjects is None and len(pairs := find_lookalikes(inputs.features)):
         log.info("%d photos seem to show the same person as another, and are held out with it.", len(np.unique(pairs)))
+        unit = units(len(dataset), prepared.copy_pairs, pairs)
+        splits = make_splits(dataset, unit, config)
+    if devices.largest((folder / "split.npz").exists()):
+        splits = Run(folder).splits
     check_split(dataset, unit, splits[FINAL])
     log.info(
         "%s (%s prior) on %d x %s: %d training, %d validation and %d test images%s",
@@ -112,24 +150,7 @@ def _train(config: ConfigDict, folder: Path, shared: Path | None, feed: Feed, mo
         *(len(rows) for rows in vars(splits[FINAL]).values()),
         f", after {len(splits) - 1}-fold cross-validation" if len(splits) > 1 else "",
     )
-    if not begun:
-        devices.on_main(lambda: workdir.begin(folder, config, prepared, splits))
-    devices.on_main(lambda: workdir.store_data(folder, prepared))
-
-    weights = {} if model.prior.sees_images else dict(backbones)
-    with Journal(folder) as journal:
-        trainer = Trainer(feed, journal, folder / "resume", config.seed, config.checkpoint_seconds, shared, seconds)
-        for name, split in splits.items():
-            job = Job(config, data, unit, split, trainer, backbones["backbone"], features, name)
-            weights[name], out_of_fold = fit_model(job, model)
-
-    def store() -> None:
-        write_arrays(folder / "out_of_fold.npz", out_of_fold | {"rows": splits[FINAL].known})
-        write_arrays(folder / "units.npz", {"unit": unit})
-        workdir.update(folder, format=FORMAT, version=VERSION, seconds=seconds, devices=jax.device_count())
-        checkpoints.save(folder / "checkpoint", weights)
-
-    devices.on_main(store)
+    return unit, splits
 
 
 def _finish(folder: Path) -> None:

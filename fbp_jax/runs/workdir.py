@@ -17,8 +17,9 @@ from fbp_jax.core.storage import locked, write_arrays, write_json
 from fbp_jax.core.version import VERSION
 from fbp_jax.data.images import quality
 from fbp_jax.data.prepare import Prepared
-from fbp_jax.data.splits import FINAL, Split, thin_votes
-from fbp_jax.runs.run import FORMAT, Run
+from fbp_jax.data.splits import FINAL, Split, spaced, thin_votes
+from fbp_jax.runs.migrations import FORMAT
+from fbp_jax.runs.run import Run
 from fbp_jax.settings.config import flatten
 from fbp_jax.settings.keys import affecting
 
@@ -64,9 +65,14 @@ def require_same_data(run: Run, prepared: Prepared, advice: str) -> None:
 
 
 def begin(folder: Path, config: ConfigDict, prepared: Prepared, splits: dict[str, Split]) -> None:
-    """Write what a new run is."""
-    known = splits[FINAL].known
-    sample = known[:: -(-len(known) // _QUALITY_SAMPLE)]
+    """Write what the run is, unless it has begun already, and its data."""
+    if not (folder / "split.npz").exists():
+        _write_record(folder, config, prepared, splits)
+    store_data(folder, prepared)
+
+
+def _write_record(folder: Path, config: ConfigDict, prepared: Prepared, splits: dict[str, Split]) -> None:
+    sample = spaced(splits[FINAL].known, _QUALITY_SAMPLE)
     record = {
         "format": FORMAT,
         "version": VERSION,

@@ -97,6 +97,9 @@ KEYS: dict[str, Key] = {
         "See above",
         choices=("random", "official", "official_60_40", "cross_validation", "auto"),
     ),
+    "data.cross_validate_below": Key(
+        0, "Images; see above", use=Use("data.split is auto", lambda values: values["data.split"] == "auto")
+    ),
     "data.fold": Key(0, "See above", high=5),
     "data.test_share": Key(0.2, "Of each class, rounded down", high=0.9, use=_RANDOM_SPLIT),
     "data.val_share": Key(0.0, "Of the images that do not test. They choose the calibration", high=0.5),
@@ -146,6 +149,9 @@ KEYS: dict[str, Key] = {
     ),
     "diffusion.target": Key("one_hot", "`one_hot`, `neighbours` or `histogram`"),
     "diffusion.loss": Key("harmonic", "`harmonic`, `noise`, `mmd` or `velocity`"),
+    "diffusion.denoiser": Key(
+        "timed", "The paper's, or a small one that sees only the prior", choices=("timed", "velocity")
+    ),
     "diffusion.encoder": Key("resnet18", "The denoiser's own image network, never pretrained, or `none`"),
     "diffusion.encoder_image_size": Key(
         0, "A smaller side for that network, from 32 up; 0 keeps the images'", use=_unless("diffusion.encoder", "none")

@@ -32,6 +32,7 @@ METHODS: dict[str, dict[str, Any]] = {
     "panel": _FROZEN
     | {
         "batch_size": 128,
+        "data.cross_validate_below": 2000,  # One test split is then too noisy to be worth a fifth of the data.
         "data.val_share": 0.15,
         "prior.kind": "ridge",
         "prior.backbone": "siglip2_base",
@@ -39,6 +40,7 @@ METHODS: dict[str, dict[str, Any]] = {
         "prior.difficulty": True,
         "diffusion.target": "histogram",
         "diffusion.loss": "velocity",
+        "diffusion.denoiser": "velocity",
         "diffusion.encoder": "none",
         "diffusion.width": 64,
         "diffusion.epochs": 100,
@@ -54,7 +56,7 @@ METHODS: dict[str, dict[str, Any]] = {
 _PARTS = (
     ("prior.kind", "prior.backbone", "prior.second_backbone"),
     ("diffusion.target", "diffusion.loss"),
-    ("diffusion.encoder",),
+    ("diffusion.denoiser", "diffusion.encoder"),
     ("diffusion.sampler",),
     ("correction.in_loss", "correction.at_inference"),
 )

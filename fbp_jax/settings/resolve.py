@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 
 from fbp_jax.core.errors import FbpError
 from fbp_jax.settings.config import Layers, flatten, from_layers
-from fbp_jax.settings.keys import DEFAULTS, KEYS, Key
+from fbp_jax.settings.keys import KEYS, Key
 from fbp_jax.settings.methods import layers_of, with_method
 from fbp_jax.settings.presets import PRESETS, preset
 
@@ -67,11 +67,7 @@ def idle_choices(config: ConfigDict) -> list[str]:
 
 def from_stored(stored: Mapping[str, Any]) -> ConfigDict:
     """The config that a run saved. Keys added to the product since then take their defaults."""
-    values = flatten(stored)
-    before_format_3 = values.pop("defaults_from", None)
-    if before_format_3 and values["data.split"] == "auto" and values["data.test_share"] != DEFAULTS["data.test_share"]:
-        values["data.split"] = "random"
-    config = from_layers(Layers({}, {}, values))
+    config = from_layers(Layers({}, {}, flatten(stored)))
     config.__dict__["layers"] = None  # A run does not record which values were chosen.
     return config
 

@@ -4,8 +4,9 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
+from markupsafe import Markup
 
-from fbp_jax.analysis.markup import Markup, element
+from fbp_jax.analysis.charts.svg import element
 
 WIDTH = 380
 INK, MUTED, GRID = "#1d2433", "#5b6475", "#e4e7ed"

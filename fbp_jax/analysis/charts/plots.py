@@ -3,10 +3,11 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from markupsafe import Markup
 from numpy.typing import ArrayLike
 
 from fbp_jax.analysis.charts.canvas import INK, MUTED, Canvas, colour, label, margin_for, ticks
-from fbp_jax.analysis.markup import Markup, element
+from fbp_jax.analysis.charts.svg import element
 
 Series = Mapping[str, tuple[ArrayLike, ArrayLike]]  # name: (x, y)
 
@@ -139,3 +140,9 @@ def _place(canvas: Canvas, series: Series, percent: bool, log_x: bool, diagonal:
 def _dots(canvas: Canvas, points: np.ndarray, fill: str, size: float, opacity: float) -> None:
     dots = (element("circle", cx=x, cy=y, r=size / 2) for x, y in points)
     canvas.draw("g", *dots, fill=fill, fill_opacity=opacity)
+
+
+def confusion_matrix(counts: np.ndarray, names: Sequence[str], title: str) -> Markup:
+    return heatmap(
+        counts, names, names, title=title, x_label="Predicted", y_label="Label", cell_format=".0f", by_row=True
+    )

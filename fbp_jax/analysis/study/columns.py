@@ -1,4 +1,4 @@
-"""The figures that a study's tables can show."""
+"""The metrics that a study's tables can show."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ from typing import NamedTuple
 class Column(NamedTuple):
     heading: str
     digits: int
-    factor: float = 1  # from the figure to the number shown
+    factor: float = 1  # from the metric to the number shown
 
 
 _OF_BOTH = {
@@ -35,4 +35,4 @@ COLUMNS = {
 USUAL = ("accuracy", "precision", "recall", "f1", "pearson", "mae", "training_time")
 BASELINES = ("prior_accuracy", "majority_accuracy")  # in every table, whatever else it shows
 STAGES = {"training_time": "diffusion", "prior_time": "prior"}  # the stage whose seconds a column shows
-OF_WHOLE_RUNS = (*STAGES, "total_time", "audit")  # not figures of the test images, so none for a group
+OF_WHOLE_RUNS = (*STAGES, "total_time", "audit")  # not metrics of the test images, so none for a group

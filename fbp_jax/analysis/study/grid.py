@@ -16,7 +16,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from fbp_jax.analysis.study.spec import Choice, Study, slug
+from fbp_jax.analysis.study.spec import Study, Variant, slug
 from fbp_jax.core.errors import FbpError
 from fbp_jax.core.storage import digest
 from fbp_jax.runs.run import Run
@@ -45,7 +45,7 @@ class Cell:
 class Line:
     """A line of a table: a row at one point of a sweep, with a cell for each fold and seed."""
 
-    row: Choice
+    row: Variant
     point: Mapping[str, Any]
     cells: list[Cell]
 

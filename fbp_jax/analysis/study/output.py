@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fbp_jax.analysis.study import formats, tables
-from fbp_jax.analysis.study.figures import figures
+from fbp_jax.analysis.study.charts import figures
 from fbp_jax.analysis.study.grid import Block
 from fbp_jax.analysis.study.results import collect
 from fbp_jax.analysis.study.spec import FIGURES, Study, slug

@@ -1,7 +1,6 @@
 """What a study's finished cells say, read from their small files alone."""
 
 import functools
-import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -29,8 +28,8 @@ class Result:
     doubted: np.ndarray | None  # [2, n] each unit in the audit's top fifth, and whether the label is wrong
 
     @property
-    def figures(self) -> dict[str, float]:
-        return self.sample.figures() | self.times | ({} if self.doubted is None else {"audit": self.doubted[1].mean()})
+    def metrics(self) -> dict[str, float]:
+        return self.sample.metrics() | self.times | ({} if self.doubted is None else {"audit": self.doubted[1].mean()})
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,7 @@ class Summary:
         return [result.sample for result in self.results]
 
     @functools.cached_property
-    def figures(self) -> dict[str, Estimate]:
+    def metrics(self) -> dict[str, Estimate]:
         if not self.results:
             return {}
         times = {name: [r.times[name] for r in self.results] for name in self.results[0].times}
@@ -69,8 +68,6 @@ def collect(blocks: list[Block], audit: bool) -> tuple[Summaries, list[tuple[Cel
             results[cell.folder] = _read(cell, audit)
         except FbpError as error:
             missing.append((cell, str(error)))
-        except (OSError, EOFError, ValueError, KeyError, zipfile.BadZipFile) as error:
-            missing.append((cell, f"Its files in {cell.folder.name} are damaged or not all there: {error}"))
     return [(block, [_summary(line, results) for line in block.lines]) for block in blocks], missing
 
 
@@ -91,16 +88,14 @@ def _same_test(a: Result, b: Result) -> bool:
 
 def _read(cell: Cell, audit: bool) -> Result:
     run = Run(cell.folder)
-    outputs, seconds = run.arrays("outputs"), run.metrics["seconds"]
-    if not len(outputs["rows"]):
+    outputs, seconds = run.held_out, run.metrics["seconds"]
+    if outputs is None:
         raise FbpError("It trained on every image, so it has no held-out figures.")
-    if "unit" not in outputs:  # Formats 1 and 2
-        outputs["unit"] = run.units[outputs["rows"]]
     times = {column: seconds[stage] for column, stage in STAGES.items() if stage in seconds}
     times["total_time"] = sum(seconds.values())
     curve = [record for record in run.curves() if record["stage"] == "diffusion"]
     doubted = _doubted(run) if audit and run.config.data.votes_per_image else None
-    return Result(cell, run, Sample(run.dataset.take(outputs["rows"]), outputs), times, curve, doubted)
+    return Result(cell, run, Sample(run.dataset.take(outputs.rows), outputs), times, curve, doubted)
 
 
 def _doubted(run: Run) -> np.ndarray:

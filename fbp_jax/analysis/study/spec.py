@@ -37,7 +37,7 @@ _OWN_PLACE = {"method": "a row's `method`", "data.path": "a dataset's `data`"}
 
 
 @dataclass(frozen=True)
-class Choice:
+class Variant:
     """A dataset, a condition or a row: a name for some settings."""
 
     name: str
@@ -52,9 +52,9 @@ class Study:
     title: str
     note: str
     settings: Mapping[str, Any]
-    datasets: list[Choice]
-    conditions: list[Choice]
-    rows: list[Choice]
+    datasets: list[Variant]
+    conditions: list[Variant]
+    rows: list[Variant]
     sweeps: list[dict[str, list[Any]]]  # Each has tables of its own. Its keys are crossed.
     repeats: dict[str, list[int]]  # the values of "data.fold" and "seed" that figures are averaged over
     columns: list[str]
@@ -103,7 +103,7 @@ def _study(raw: dict[str, Any], file: Path) -> Study:
     sweeps = [_sweep(sweep, taken) for sweep in raw.get("sweeps", [])]
     taken |= {key: "[[sweeps]]" for key in sweeps[0] if all(key in s for s in sweeps)} if sweeps else {}
     datasets = [_dataset(item, taken, file.parent) for item in raw["datasets"]]
-    conditions = [Choice(c.get("name", ""), _settings(c, taken)) for c in raw.get("conditions", [])]
+    conditions = [Variant(c.get("name", ""), _settings(c, taken)) for c in raw.get("conditions", [])]
     rows = [_row(item, taken, raw.get("reference", "")) for item in raw["rows"]]
     for section, choices in (("datasets", datasets), ("conditions", conditions), ("rows", rows)):
         _check_names([choice.name for choice in choices], section)
@@ -116,7 +116,7 @@ def _study(raw: dict[str, Any], file: Path) -> Study:
         note=raw.get("note", ""),
         settings=_settings(raw, taken),
         datasets=datasets,
-        conditions=conditions or [Choice("", {})],
+        conditions=conditions or [Variant("", {})],
         rows=rows,
         sweeps=sweeps or [{}],
         repeats=repeats,
@@ -127,7 +127,7 @@ def _study(raw: dict[str, Any], file: Path) -> Study:
     )
 
 
-def _dataset(item: dict[str, Any], taken: Mapping[str, str], folder: Path) -> Choice:
+def _dataset(item: dict[str, Any], taken: Mapping[str, str], folder: Path) -> Variant:
     if not item.get("config") and not item.get("data"):
         raise FbpError("each [[datasets]] needs a config, or data, or both.")
     config, settings = item.get("config") or "own", _settings(item, taken)
@@ -139,11 +139,11 @@ def _dataset(item: dict[str, Any], taken: Mapping[str, str], folder: Path) -> Ch
             settings[key] = str(folder / Path(str(path)).expanduser())
     name = item.get("name", Path(item.get("data") or config).stem)
     beside = folder / Path(config).expanduser()
-    return Choice(name, settings, config=str(beside) if config not in PRESETS and beside.suffix else config)
+    return Variant(name, settings, config=str(beside) if config not in PRESETS and beside.suffix else config)
 
 
-def _row(item: dict[str, Any], taken: Mapping[str, str], reference: str) -> Choice:
-    return Choice(
+def _row(item: dict[str, Any], taken: Mapping[str, str], reference: str) -> Variant:
+    return Variant(
         item.get("name", item.get("method", "")),
         _settings(item, taken) | ({"method": item["method"]} if "method" in item else {}),
         reference=item.get("reference", reference),

@@ -1,10 +1,10 @@
-"""Figures over folds and seeds, with intervals and paired tests.
+"""Metrics over folds and seeds, with intervals and paired tests.
 
 An image, with its copies and the other photos of its subject, is one piece of evidence, however many runs were
 tested on it.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -12,9 +12,10 @@ import numpy as np
 from scipy import stats
 
 from fbp_jax.core.dataset import Dataset
-from fbp_jax.maths import metrics
+from fbp_jax.core.outputs import HeldOut
+from fbp_jax.maths.calibration import interval_scores, log_losses
+from fbp_jax.maths.metrics import Metrics, forecast_metrics
 from fbp_jax.maths.resampling import bootstrap, unit_totals
-from fbp_jax.parts.readouts import interval_scores, log_losses
 
 
 class Estimate(NamedTuple):
@@ -33,34 +34,29 @@ class Sample:
     """One run's predictions for its test images, whose ratings are `data`."""
 
     data: Dataset
-    outputs: Mapping[str, np.ndarray]
+    outputs: HeldOut
 
     @property
     def images(self) -> np.ndarray:
         """[N] their rows in the whole dataset."""
-        return self.outputs["rows"]
-
-    @property
-    def units(self) -> np.ndarray:
-        return self.outputs["unit"]
+        return self.outputs.rows
 
     def of_group(self, name: str) -> Self:
         rows = np.flatnonzero(np.asarray(self.data.groups) == name)
-        return type(self)(self.data.take(rows), {key: column[rows] for key, column in self.outputs.items()})
+        return type(self)(self.data.take(rows), self.outputs.take(rows))
 
-    def figures(self, rows: np.ndarray | slice = slice(None)) -> metrics.Figures:
-        found = metrics.figures(self.data, self.outputs, "model", rows)
-        prior = metrics.figures(self.data, self.outputs, "prior", rows)
-        majority = float((self.outputs["majority"][rows] == self.data.labels[rows]).mean())
+    def metrics(self, rows: np.ndarray | slice = slice(None)) -> Metrics:
+        found, prior = (forecast_metrics(self.data, each, rows) for each in (self.outputs.model, self.outputs.prior))
+        majority = float((self.outputs.majority[rows] == self.data.labels[rows]).mean())
         return found | {f"prior_{name}": v for name, v in prior.items()} | {"majority_accuracy": majority}
 
-    def per_image(self, prefix: str) -> dict[str, np.ndarray]:
-        """[N] each measure that a paired test can use. The prefix "prior_" gives the prior's."""
-        chances, labels = self.outputs[f"{prefix}probs"].astype(np.float64), self.data.labels
+    def per_image(self, prior: bool = False) -> dict[str, np.ndarray]:
+        """[N] each measure that a paired test can use, of the model or of its prior alone."""
+        forecast, labels = self.outputs.prior if prior else self.outputs.model, self.data.labels
+        chances = forecast.probs.astype(np.float64)
         found = {"accuracy": 1.0 * (chances.argmax(1) == labels), "log_loss": log_losses(chances, labels)}
-        if f"{prefix}low" in self.outputs:
-            ends = self.outputs[f"{prefix}low"], self.outputs[f"{prefix}high"]
-            found["interval_score"] = interval_scores(*ends, self.data.scores)
+        if forecast.low is not None and forecast.high is not None:
+            found["interval_score"] = interval_scores(forecast.low, forecast.high, self.data.scores)
         return found
 
 
@@ -69,18 +65,18 @@ def count_images(samples: Sequence[Sample]) -> int:
 
 
 def estimate(samples: Sequence[Sample]) -> dict[str, Estimate]:
-    """Each figure's mean over the runs. A resampled unit enters every run that was tested on it."""
-    units = np.unique(np.concatenate([sample.units for sample in samples]))
-    places = [np.searchsorted(units, sample.units) for sample in samples]
+    """Each metric's mean over the runs. A resampled unit enters every run that was tested on it."""
+    units = np.unique(np.concatenate([sample.outputs.unit for sample in samples]))
+    places = [np.searchsorted(units, sample.outputs.unit) for sample in samples]
 
-    each = [sample.figures() for sample in samples]
-    shared = [name for name in each[0] if all(name in figures for figures in each)]
+    each = [sample.metrics() for sample in samples]
+    shared = [name for name in each[0] if all(name in metrics for metrics in each)]
 
-    def mean_over_runs(drawn: np.ndarray) -> metrics.Figures:
+    def mean_over_runs(drawn: np.ndarray) -> Metrics:
         times = np.bincount(drawn, minlength=len(units))
         chosen = [np.repeat(np.arange(len(place)), times[place]) for place in places]
-        found = [sample.figures(rows) for sample, rows in zip(samples, chosen, strict=True) if len(rows)]
-        return {name: sum(figures[name] for figures in found) / len(found) for name in shared}
+        found = [sample.metrics(rows) for sample, rows in zip(samples, chosen, strict=True) if len(rows)]
+        return {name: sum(metrics[name] for metrics in found) / len(found) for name in shared}
 
     intervals = bootstrap(mean_over_runs, units)
     return {name: Estimate(v, *intervals.get(name, ())) for name, v in mean_over_runs(np.arange(len(units))).items()}
@@ -92,10 +88,10 @@ def pooled_mean(units: np.ndarray, values: np.ndarray) -> Estimate:
     return Estimate(float(values.mean()), *ends.get("mean", ()))
 
 
-def compare(pairs: Sequence[tuple[Sample, Sample]], prefix: str = "") -> dict[str, Difference]:
-    """Each pair's first less its second's outputs with this prefix, in every measure that all of them have."""
-    units = np.concatenate([ours.units for ours, _ in pairs])
-    measured, found = [(ours.per_image(""), theirs.per_image(prefix)) for ours, theirs in pairs], {}
+def compare(pairs: Sequence[tuple[Sample, Sample]], prior: bool = False) -> dict[str, Difference]:
+    """Each pair's first less its second, or that one's prior, in every measure that all of them have."""
+    units = np.concatenate([ours.outputs.unit for ours, _ in pairs])
+    measured, found = [(ours.per_image(), theirs.per_image(prior)) for ours, theirs in pairs], {}
     for name in measured[0][0]:
         if all(name in side for pair in measured for side in pair):
             gaps = np.concatenate([ours[name] - theirs[name] for ours, theirs in measured])

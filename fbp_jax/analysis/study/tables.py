@@ -43,7 +43,7 @@ def block_tables(study: Study, block: Block, summaries: list[Summary]) -> Iterat
         _names(summary)
         | {"Runs": f"{len(summary.results)} of {len(summary.line.cells)}"}
         | {"Images": statistics.count_images(summary.samples) if summary.results else None}
-        | _numbers(summary.figures, study.columns)
+        | _numbers(summary.metrics, study.columns)
         for summary in summaries
     ]
     notes = [_INTERVALS, *(note for column, note in _NOTES.items() if column in study.columns)]
@@ -63,14 +63,14 @@ def runs_table(everything: Summaries) -> Table:
         for summary in summaries:
             for result in summary.results:
                 config, folder = result.cell.config, result.cell.folder
-                figures = {name: Estimate(v) for name, v in result.figures.items()}
+                metrics = {name: Estimate(v) for name, v in result.metrics.items()}
                 run = {
                     "Fold": config.data.fold or None,
                     "Seed": config.seed,
                     "Images": len(result.sample.data),
                 }
                 where = {"Folder": "/".join(folder.parts[-3:])}
-                records.append(_context(block) | _names(summary) | run | _numbers(figures, [*COLUMNS]) | where)
+                records.append(_context(block) | _names(summary) | run | _numbers(metrics, [*COLUMNS]) | where)
     return Table("runs", "Each run", records)
 
 
@@ -105,8 +105,8 @@ def _number(estimate: Estimate, name: str, sign: str = "") -> Number:
     return Number(shown, f"{sign}z.{column.digits}f")
 
 
-def _numbers(figures: Mapping[str, Estimate], columns: Sequence[str]) -> dict[str, Any]:
-    return {COLUMNS[name].heading: _number(figures[name], name) if name in figures else None for name in columns}
+def _numbers(metrics: Mapping[str, Estimate], columns: Sequence[str]) -> dict[str, Any]:
+    return {COLUMNS[name].heading: _number(metrics[name], name) if name in metrics else None for name in columns}
 
 
 def _groups(summary: Summary, columns: Sequence[str]) -> Iterator[dict[str, Any]]:
@@ -122,20 +122,20 @@ def _groups(summary: Summary, columns: Sequence[str]) -> Iterator[dict[str, Any]
 
 def _tests(summaries: list[Summary]) -> tuple[list[dict[str, Any]], list[str]]:
     """A record for each comparison, and a remark for each that cannot be made."""
-    contests: list[tuple[Summary, str, list[tuple[Sample, Sample]], str]] = []
+    contests: list[tuple[Summary, str, list[tuple[Sample, Sample]], bool]] = []
     finished, remarks = [summary for summary in summaries if summary.results], []
     for ours in finished:
         for theirs in finished:
             wanted = (theirs.line.row.name, theirs.line.point) == (ours.line.row.reference, ours.line.point)
             if wanted and theirs is not ours:
                 if matched := pairs(ours, theirs):
-                    contests.append((ours, theirs.line.row.name, matched, ""))
+                    contests.append((ours, theirs.line.row.name, matched, False))
                 else:
                     remarks.append(f"{ours.line.name} has no run with the same test images as its reference.")
-    contests += [(ours, "its own prior", [(s, s) for s in ours.samples], "prior_") for ours in finished]
+    contests += [(ours, "its own prior", [(s, s) for s in ours.samples], True) for ours in finished]
 
     records = [_names(ours) | {"Against": name, "Runs": len(matched)} for ours, name, matched, _ in contests]
-    outcomes = [statistics.compare(matched, prefix) for _, _, matched, prefix in contests]
+    outcomes = [statistics.compare(matched, prior) for _, _, matched, prior in contests]
     for name, (title, unit) in _MEASURES.items():
         tested = [(record, found[name]) for record, found in zip(records, outcomes, strict=True) if name in found]
         adjusted = statistics.holm([difference.p for _, difference in tested])

@@ -1,21 +1,23 @@
 """A study's pictures, each one `<svg>`."""
 
-import base64
-import io
 import logging
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from PIL import ImageOps
 
 from fbp_jax.analysis import charts
-from fbp_jax.analysis.markup import element
+from fbp_jax.analysis.charts.svg import element
+from fbp_jax.analysis.pages import data_url
 from fbp_jax.analysis.study.columns import COLUMNS
 from fbp_jax.analysis.study.grid import Block
 from fbp_jax.analysis.study.results import Result, Summaries, Summary
 from fbp_jax.analysis.study.spec import Study
 from fbp_jax.core.dataset import Dataset
 from fbp_jax.core.errors import FbpError
+from fbp_jax.data.images.photos import open_photo
+from fbp_jax.data.prepare import read
 from fbp_jax.maths import metrics
 
 log = logging.getLogger("fbp_jax")
@@ -60,11 +62,6 @@ def _shares(name: str, data: Dataset) -> Figure:
 
 def _faces(name: str, result: Result) -> Figure | None:
     """A column for each class, of the images whose mean rating is nearest to it."""
-    from PIL import ImageOps
-
-    from fbp_jax.data.images.photos import open_photo
-    from fbp_jax.data.prepare import read
-
     parts, step = [], _FACE_SIDE + 4
     try:
         data = read(result.cell.config)
@@ -73,9 +70,7 @@ def _faces(name: str, result: Result) -> Figure | None:
             rows = np.flatnonzero(data.labels == label)
             nearest = rows[np.argsort(np.abs(data.scores[rows] - value), kind="stable")[:_FACES_A_CLASS]]
             for place, path in enumerate(data.paths[nearest].tolist()):
-                jpeg = io.BytesIO()
-                ImageOps.fit(open_photo(path), (2 * _FACE_SIDE,) * 2).save(jpeg, "JPEG")
-                source = "data:image/jpeg;base64," + base64.b64encode(jpeg.getvalue()).decode()
+                source = data_url(ImageOps.fit(open_photo(path), (2 * _FACE_SIDE,) * 2))
                 box = {"x": label * step, "y": 22 + place * step, "width": _FACE_SIDE, "height": _FACE_SIDE}
                 parts.append(element("image", href=source, **box))
     except FbpError as error:
@@ -101,21 +96,12 @@ def _confusion(name: str, summary: Summary) -> Figure:
     labels = np.concatenate([sample.data.labels for sample in samples])
 
     def predicted(output: str) -> np.ndarray:
-        return np.concatenate([sample.outputs[output].argmax(1) for sample in samples])
+        return np.concatenate([vars(sample.outputs)[output].argmax(1) for sample in samples])
 
     def panel(output: str, title: str) -> str:
         counts = metrics.confusion(labels, predicted(output), len(names))
         title = f"{title}: {counts.trace() / counts.sum():.2%} right"
-        return charts.heatmap(
-            counts,
-            names,
-            names,
-            title=title,
-            x_label="Predicted",
-            y_label="Label",
-            cell_format=".0f",
-            by_row=True,
-        )
+        return charts.confusion_matrix(counts, names, title)
 
     caption = f"{name}: test images" + (f", summed over {len(samples)} runs." if len(samples) > 1 else ".")
     if summary.results[0].cell.config.correction.at_inference == "never":
@@ -143,13 +129,13 @@ def _sweep(block: Block, summaries: list[Summary], shown: str) -> Figure:
     values = list(dict.fromkeys(str(summary.line.point[key]) for summary in summaries))
 
     def panel(column: str) -> str:
-        series: dict[str, np.ndarray] = {}  # [values, 3] the figure and its interval
+        series: dict[str, np.ndarray] = {}  # [values, 3] the metric and its interval
         for summary in summaries:
             point = summary.line.point
             name = ", ".join([summary.line.row.name, *(f"{other}={point[other]}" for other in others)])
             bars = series.setdefault(name, np.full((len(values), 3), np.nan))
-            if column in summary.figures:
-                bars[values.index(str(point[key]))] = np.array(summary.figures[column], float)
+            if column in summary.metrics:
+                bars[values.index(str(point[key]))] = np.array(summary.metrics[column], float)
         heading, factor = COLUMNS[column].heading, COLUMNS[column].factor
         return charts.bar_chart(
             values,

@@ -1,7 +1,7 @@
 """A vision transformer's sizes and choices, read from the `config.json` of a checkpoint in transformers' layout."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import Field, dataclass, fields
 from typing import Any
 
 import flax.linen as nn
@@ -46,14 +46,30 @@ class Architecture:
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> "Architecture":
-        kind = str(config.get("model_type")).removesuffix("_vision_model")
+        """From the contents of a `config.json`, or from an `Architecture`'s own fields."""
+        # timm's configs name the network under "architecture".
+        kind = str(config.get("model_type") or config.get("architecture", "not stated")).removesuffix("_vision_model")
         if kind not in _DEFAULTS:
-            raise FbpError(f"Its architecture is {kind}, and only {', '.join(_DEFAULTS)} can be built from a config.")
-        given = {**_DEFAULTS[kind], **config, **config.get("vision_config", {}), "model_type": kind}
-        if kind == "dinov2":
-            given["intermediate_size"] = int(given.get("hidden_size", cls.hidden_size) * given.get("mlp_ratio", 4))
-            if given.get("use_swiglu_ffn"):
-                gates = (given["intermediate_size"] * 2 // 3 + 7) // 8 * 8
-                given |= {"hidden_act": "swiglu", "intermediate_size": 2 * gates}
-        values = {field.name: given[field.name] for field in fields(cls) if field.name in given}
+            raise FbpError(f"its architecture is {kind}, and not ViT, DINOv2 or SigLIP in transformers' layout")
+        given = {**_DEFAULTS[kind], **config, **(config.get("vision_config") or {}), "model_type": kind}
+        values = {field.name: _checked(field, given.get(field.name, field.default)) for field in fields(cls)}
+        if kind == "dinov2" and "intermediate_size" not in given:
+            hidden = int(values["hidden_size"] * given.get("mlp_ratio", 4))
+            values["intermediate_size"] = hidden
+            if given.get("use_swiglu_ffn"):  # Two thirds as wide, rounded up to a multiple of 8, and as many gates.
+                values |= {"hidden_act": "swiglu", "intermediate_size": 2 * ((hidden * 2 // 3 + 7) // 8 * 8)}
         return cls(**values)
+
+
+def _checked(field: Field, value: Any) -> Any:
+    """The value, if it is of the field's kind and the transformer can be built with it."""
+    value = tuple(value) if isinstance(value, list) else value
+    if field.name == "hidden_act":
+        valid = value in tuple(ACTIVATIONS)
+    elif field.name in ("image_mean", "image_std"):
+        valid = isinstance(value, tuple) and len(value) == 3
+    else:
+        valid = type(value) is field.type and (field.type is not int or value > 0)
+    if not valid:
+        raise FbpError(f"its {field.name} is {value!r}, which is not supported")
+    return value

@@ -1,7 +1,7 @@
 """The image networks, by name. One entry in `BACKBONES` adds another."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -9,7 +9,8 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
-from fbp_jax.models import layouts
+from fbp_jax.core.errors import FbpError
+from fbp_jax.models import hub, layouts
 from fbp_jax.models.architecture import Architecture
 from fbp_jax.models.layouts import Layout
 from fbp_jax.models.lenet import LeNet
@@ -31,6 +32,7 @@ class Backbone:
     miniature: Callable[..., nn.Module] | None = None  # For the demo and tests; it has no pretrained weights.
     hub_name: str | None = None
     layouts: tuple[Layout, ...] = (Layout(),)
+    config: Mapping[str, Any] | None = None  # what `vision_transformer` needs to make this entry again
 
     def build(self, *, small: bool = False, dtype: DTypeLike = jnp.float32) -> ImageNetwork:
         module: Any = (self.miniature if small and self.miniature else self.full)(dtype=dtype)
@@ -53,6 +55,7 @@ def vision_transformer(config: Mapping[str, Any], hub_name: str | None = None) -
         partial(VisionTransformer, miniature),
         hub_name,
         layouts.VISION_TRANSFORMERS[full.model_type],
+        asdict(full),
     )
 
 
@@ -83,3 +86,20 @@ BACKBONES: dict[str, Backbone] = {
     "siglip2_base": vision_transformer({"model_type": "siglip"}, "google/siglip2-base-patch16-224"),
     "lenet": Backbone(LeNet),
 }
+
+
+def find_backbone(name: str, config: Mapping[str, Any] | None = None, key: str = "prior.backbone") -> Backbone:
+    """The entry of this name, or one for the vision transformer of this hub name, whose `config` may be known.
+
+    `key` is the config key that an error names.
+    """
+    if name in BACKBONES:
+        return BACKBONES[name]
+    choices = f"one of {', '.join(BACKBONES)}, or the hub name of a ViT, DINOv2 or SigLIP checkpoint"
+    if not hub.NAME.fullmatch(name):
+        raise FbpError(f"{key} must be {choices}, not {name!r}.")
+    config = config or hub.fetch_config(name)
+    try:
+        return vision_transformer(config, name)
+    except FbpError as error:
+        raise FbpError(f"{name} cannot be a backbone: {error}. {key} must be {choices}.") from None

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 
+TEXT_TOWER = ("text_model.", "logit_")  # the prefixes of SigLIP's tensors that read captions
 _LEAVES = {"kernel": "weight", "scale": "weight", "mean": "running_mean", "var": "running_var"}
 
 
@@ -104,7 +105,7 @@ SIGLIP_TRANSFORMERS = Layout(
         (r"^head\.qkv\.", "head.attention.in_proj_"),
         (r"^head\.proj", "head.attention.out_proj"),
     ),
-    ignored=("text_model.", "logit_"),
+    ignored=TEXT_TOWER,
 )
 
 # By `model_type`. A checkpoint with a classifier or a text tower keeps the image network under a prefix.

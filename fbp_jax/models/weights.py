@@ -2,8 +2,6 @@
 
 import functools
 import logging
-import re
-import shutil
 from pathlib import Path
 from typing import Any
 
@@ -13,23 +11,13 @@ import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 from safetensors import SafetensorError, safe_open
 
-from fbp_jax.core import storage
 from fbp_jax.core.errors import FbpError, listing
-from fbp_jax.models.backbones import BACKBONES
+from fbp_jax.models import hub
+from fbp_jax.models.backbones import find_backbone
 from fbp_jax.models.layouts import Layout
 
 log = logging.getLogger("fbp_jax")
 
-FILE_NAME = "model.safetensors"
-# The commit to download. Any other hub name is taken from its main branch.
-REVISIONS = {
-    "facebook/dinov2-base": "f9e44c814b77203eaa57a6bdbbd535f21ede1415",
-    "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
-    "google/siglip-base-patch16-224": "7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed",
-    "google/siglip2-base-patch16-224": "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2",
-    "timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
-}
-_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _FILE_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".ckpt")
 # Axis orders from a Flax kernel to PyTorch's, by rank.
 _TO_TORCH = {2: (1, 0), 4: (3, 2, 0, 1)}
@@ -40,68 +28,31 @@ Shapes = dict[tuple[str, ...], tuple[int, ...]]
 def fetch_weights(backbone: str, source: str) -> Path:
     """The safetensors file for `source`: "default", a hub name, a file, or a folder holding one."""
     if source == "default":
-        hub_name = BACKBONES[backbone].hub_name
+        hub_name = find_backbone(backbone).hub_name
         if hub_name is None:
             raise FbpError(f"{backbone} has no pretrained weights. Use --config.prior.weights=none.")
-        return _download(hub_name)
+        return hub.fetch_checkpoint(hub_name)
     path = Path(source).expanduser()
-    if not path.exists() and _HUB_NAME.fullmatch(source) and path.suffix not in _FILE_SUFFIXES:
-        return _download(source)
+    if not path.exists() and hub.NAME.fullmatch(source) and path.suffix not in _FILE_SUFFIXES:
+        return hub.fetch_checkpoint(source)
     if path.is_dir():
-        path /= FILE_NAME
+        path /= hub.FILE_NAME
     if not path.is_file():
         raise FbpError(
-            f"There are no weights at {path}. Give a safetensors file, a folder that holds {FILE_NAME}, "
+            f"There are no weights at {path}. Give a safetensors file, a folder that holds {hub.FILE_NAME}, "
             "a hub name such as timm/resnet18.a1_in1k, 'default' or 'none'."
         )
     return path
 
 
-def _download(hub_name: str) -> Path:
-    def build(folder: Path) -> None:
-        from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
-        revision = REVISIONS.get(hub_name)
-        in_hub_cache = try_to_load_from_cache(hub_name, FILE_NAME, revision=revision)
-        if isinstance(in_hub_cache, str) and _holds_whole_file(Path(in_hub_cache).parent):
-            shutil.copyfile(in_hub_cache, folder / FILE_NAME)  # Other nodes may see our cache and not the hub's.
-            return
-        log.info("Downloading %s", hub_name)
-        try:
-            # Unless forced, the client would copy a damaged file from its cache.
-            hf_hub_download(hub_name, FILE_NAME, revision=revision, local_dir=folder, force_download=True)
-        except Exception as error:  # The hub's client passes on the errors of whichever HTTP library it uses.
-            reason = str(error.__cause__ or error).strip().partition("\n")[0]
-            ways_out = [
-                f"--config.prior.weights=PATH, if you have its {FILE_NAME} (for a second backbone, second_weights)",
-                "`fbp fetch` on a machine with a network, with $FBP_CACHE_DIR on a disk that both can reach",
-                "--config.prior.weights=none, to start from random weights at a cost in accuracy",
-                "--config scut5500_cpu, whose prior is a pretrained ResNet18",
-            ]
-            raise FbpError(
-                f"Could not download the weights {hub_name} ({reason}). Ways out:\n{listing(ways_out)}"
-            ) from error
-
-    return storage.cached("weights", hub_name.replace("/", "--"), build, _holds_whole_file) / FILE_NAME
-
-
-def _holds_whole_file(folder: Path) -> bool:
-    """Opening a safetensors file checks its length against its header, whichever program wrote it."""
-    try:
-        with safe_open(folder / FILE_NAME, "numpy"):
-            return True
-    except (FileNotFoundError, SafetensorError):
-        return False
-
-
 def load_weights(backbone: str, source: str) -> dict[str, Any]:
     """Float32 variables for the full-size `backbone`. Every tensor is used or named as ignored."""
     path = fetch_weights(backbone, source)
-    shapes = variable_shapes(backbone)
+    shapes, layouts = variable_shapes(backbone), find_backbone(backbone).layouts
     try:
         with safe_open(path, "numpy") as file:
             keys = {key for key in file.keys() if not key.endswith(".num_batches_tracked")}  # noqa: SIM118
-            layout = max(BACKBONES[backbone].layouts, key=lambda each: len(keys & torch_shapes(shapes, each).keys()))
+            layout = max(layouts, key=lambda each: len(keys & torch_shapes(shapes, each).keys()))
             used = sorted(key for key in keys if not key.startswith(layout.ignored))
             tensors = {key: file.get_tensor(key).astype(np.float32, copy=False) for key in used}
     except (SafetensorError, OSError) as error:
@@ -126,7 +77,7 @@ def load_weights(backbone: str, source: str) -> dict[str, Any]:
 @functools.cache
 def variable_shapes(backbone: str) -> Shapes:
     """The shape of each variable of the full-size module, by path from its collection down."""
-    module = BACKBONES[backbone].build()
+    module = find_backbone(backbone).build()
     variables = jax.eval_shape(lambda: module.init(jax.random.key(0), jnp.zeros((1, 224, 224, 3)), False))
     return {name: value.shape for name, value in flatten_dict(variables).items()}
 

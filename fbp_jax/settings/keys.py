@@ -120,7 +120,8 @@ KEYS: dict[str, Key] = {
     "augment.degrees": Key(10.0, "The largest rotation", use=_AUGMENTED),
     "augment.jitter": Key(0.2, "The range of brightness, contrast and saturation", high=1, use=_AUGMENTED),
     "prior.kind": Key("classifier", "`classifier`, `dual`, `ridge` or `features`"),
-    "prior.backbone": Key("mobilevit_xs", "One of the [backbones](backbones.md)"),
+    "prior.backbone": Key("mobilevit_xs", "One of the [backbones](backbones.md), or a vision transformer's hub name"),
+    "prior.architecture": Key("", "Filled in by training, for a backbone with a hub name", affects="nothing"),
     "prior.weights": Key("default", "The backbone's usual checkpoint, a hub name, a path, or `none`"),
     "prior.second_backbone": Key("none", "Another frozen backbone, whose features join the first's"),
     "prior.second_weights": Key(

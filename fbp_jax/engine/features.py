@@ -1,17 +1,20 @@
 """Features from a config's frozen backbones."""
 
 import functools
+import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 from ml_collections import ConfigDict
 
+from fbp_jax.core.errors import FbpError
 from fbp_jax.engine import devices
 from fbp_jax.engine.augment import to_unit_range
 from fbp_jax.engine.loop import INIT_GENERATOR
-from fbp_jax.models.backbones import BACKBONES
+from fbp_jax.models.backbones import BACKBONES, Backbone, find_backbone
 from fbp_jax.models.network import ImageNetwork
 from fbp_jax.settings.config import backbones
 
@@ -23,14 +26,15 @@ class Source(NamedTuple):
 
     name: str
     weights: str
+    backbone: Backbone
     miniature: bool
 
     @property
     def pretrained(self) -> bool:
-        return self.weights != "none" and (self.weights != "default" or BACKBONES[self.name].hub_name is not None)
+        return self.weights != "none" and (self.weights != "default" or self.backbone.hub_name is not None)
 
-    def build(self) -> ImageNetwork:
-        return BACKBONES[self.name].build(small=self.miniature)
+    def build(self, dtype: DTypeLike = jnp.float32) -> ImageNetwork:
+        return self.backbone.build(small=self.miniature, dtype=dtype)
 
     def extract(self, variables: Any, images: jax.Array) -> jax.Array:
         """uint8 images to float16 features [B, D]: a summary of the whole image first, then finer detail."""
@@ -39,7 +43,25 @@ class Source(NamedTuple):
 
 
 def sources(config: ConfigDict) -> dict[str, Source]:
-    return {key: Source(*chosen, config.miniature) for key, chosen in backbones(config).items()}
+    recorded = _recorded_architectures(config)
+    return {
+        key: Source(name, weights, find_backbone(name, recorded.get(name), f"prior.{key}"), config.miniature)
+        for key, (name, weights) in backbones(config).items()
+    }
+
+
+def record_architectures(config: ConfigDict) -> None:
+    """Set `prior.architecture` for the backbones that have hub names, so that the run opens without the hub."""
+    each = sources(config).values()
+    found = {source.name: source.backbone.config for source in each if source.name not in BACKBONES}
+    config.prior.architecture = json.dumps(found) if found else ""
+
+
+def _recorded_architectures(config: ConfigDict) -> dict[str, dict[str, Any]]:
+    try:
+        return {name: dict(values) for name, values in json.loads(config.prior.architecture or "{}").items()}
+    except (ValueError, TypeError, AttributeError):
+        raise FbpError("prior.architecture is not what training wrote. Leave it empty.") from None
 
 
 def starting_weights(config: ConfigDict) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 
 from fbp_jax.core.dataset import Scale
 from fbp_jax.core.errors import FbpError
-from fbp_jax.engine.features import summary_width
+from fbp_jax.engine.features import sources, summary_width
 from fbp_jax.maths.diffusion import Schedule
 from fbp_jax.models.backbones import BACKBONES
 from fbp_jax.models.denoiser import Denoiser, ImageEncoding, VelocityDenoiser
@@ -64,7 +64,7 @@ def build_model(config: ConfigDict, scale: Scale, dtype: DTypeLike = jnp.float32
 
 
 def build_prior(config: ConfigDict, scale: Scale, dtype: DTypeLike = jnp.float32) -> Prior:
-    build = functools.partial(_choose(BACKBONES, config, "prior.backbone").build, small=config.miniature, dtype=dtype)
+    build = functools.partial(sources(config)["backbone"].build, dtype)
     return _choose(PRIORS, config, "prior.kind")(config.prior, scale, PriorBackbone(build, summary_width(config)))
 
 
@@ -73,7 +73,6 @@ def check_parts(config: ConfigDict) -> None:
     settings, prior = config.diffusion, config.prior
     _choose(LOSSES, config, "diffusion.loss")
     _choose({"none": None} | BACKBONES, config, "diffusion.encoder")
-    _choose({"none": None} | BACKBONES, config, "prior.second_backbone")
     model = build_model(config, Scale(("0", "1"), (0, 1)))
     if prior.second_backbone != "none" and model.prior.input != "features":
         raise FbpError("prior.second_backbone is for frozen features, as in --method panel. Set it to none.")

@@ -108,7 +108,7 @@ def test_defaults():
         ({"prior.backbone": "vgg"}, "one of mobilevit_xs"),
         ({"diffusion.loss": "mmd"}, "prior.kind=dual"),
         ({"prior.second_backbone": "lenet"}, "is for frozen features"),
-        ({"method": "panel", "prior.second_backbone": "clip"}, "second_backbone must be one of none"),
+        ({"method": "panel", "prior.second_backbone": "clip"}, "second_backbone must be one of"),
     ],
 )
 def test_mistakes_are_named(overrides, message):

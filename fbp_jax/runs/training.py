@@ -20,7 +20,7 @@ from fbp_jax.data.prepare import Prepared, prepare, read
 from fbp_jax.data.splits import FINAL, Split, check_split, make_splits, thin_votes, units
 from fbp_jax.engine import checkpoints, devices
 from fbp_jax.engine.feature_cache import cached_features
-from fbp_jax.engine.features import sources, starting_weights
+from fbp_jax.engine.features import record_architectures, sources, starting_weights
 from fbp_jax.engine.feed import Images, Inputs
 from fbp_jax.engine.journal import Journal
 from fbp_jax.engine.loop import Trainer
@@ -39,6 +39,7 @@ log = logging.getLogger("fbp_jax")
 
 def run_training(config: ConfigDict, folder: Path, shared: Path | None = None) -> Run:
     """Train, or go on training, in `folder`. Runs given one `shared` folder train a common stage only once."""
+    record_architectures(config)
     check_parts(config)
     devices.start()
     devices.check_batch_size(config.batch_size)

@@ -17,6 +17,7 @@ from fbp_jax.models.lenet import LeNet
 from fbp_jax.models.mobilevit import BlockGroup, MobileViT
 from fbp_jax.models.network import ImageNetwork, MapPooling
 from fbp_jax.models.resnet import ResNet
+from fbp_jax.models.swin import Swin
 from fbp_jax.models.vit import VisionTransformer
 
 
@@ -77,6 +78,12 @@ BACKBONES: dict[str, Backbone] = {
     ),
     "resnet18": Backbone(
         ResNet, partial(ResNet, widths=(16, 32), blocks=1), "timm/resnet18.a1_in1k", (layouts.RESNET_TIMM,)
+    ),
+    "swin_tiny": Backbone(
+        Swin,
+        partial(Swin, first_width=16, depths=(2, 2), heads=(1, 2), window=4),
+        "microsoft/swin-tiny-patch4-window7-224",
+        (layouts.SWIN_TRANSFORMERS,),
     ),
     "dinov2_small": vision_transformer(
         _DINOV2 | {"hidden_size": 384, "num_attention_heads": 6}, "facebook/dinov2-small"

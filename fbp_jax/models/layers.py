@@ -126,10 +126,10 @@ class Attention(nn.Module):
     dtype: DTypeLike = jnp.float32
 
     @nn.compact
-    def __call__(self, tokens: Array) -> Array:
+    def __call__(self, tokens: Array, bias: Array | None = None) -> Array:
         width = tokens.shape[-1]
         query, key, value = jnp.split(Dense(3 * width, self.qkv_bias, self.dtype, name="qkv")(tokens), 3, axis=-1)
-        mixed = ops.attend(query, key, value, self.heads, self.dtype)
+        mixed = ops.attend(query, key, value, self.heads, self.dtype, bias)
         return Dense(width, dtype=self.dtype, name="proj")(mixed)
 
 

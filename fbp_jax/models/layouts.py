@@ -75,6 +75,22 @@ MOBILEVIT_TRANSFORMERS = Layout(
     bgr_kernel="mobilevit.conv_stem.convolution.weight",
 )
 
+SWIN_TRANSFORMERS = Layout(
+    (
+        (r"_(\d+)_", r".\1."),
+        _INDICES,
+        *_VIT_LAYER,
+        (r"attn\.windows\.qkv", "attention.self.{query|key|value}"),
+        (r"attn\.windows\.proj", "attention.output.dense"),
+        (r"attn\.", "attention.self."),
+        (r"^projection", "embeddings.patch_embeddings.projection"),
+        (r"^norm", "embeddings.norm"),
+        (r"^layers", "encoder.layers"),
+        (r"^", "swin."),
+    ),
+    ignored=("classifier.",),
+)
+
 _CLASS_TOKEN = (
     _INDICES,
     *_SPLIT_ATTENTION,

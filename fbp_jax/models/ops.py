@@ -1,7 +1,7 @@
 """The heavy operations, each in the form that is quickest on the platform.
 
 `dtype` is the type that matrices are multiplied in. Accelerators use it for convolutions and results
-too; a CPU keeps those in float32, since XLA has no other bfloat16 arithmetic for it.
+too; a CPU keeps those in float32, which is quicker there.
 """
 
 import flax.linen as nn
@@ -57,13 +57,19 @@ def max_pool(x: Array, size: int, stride: int, padding: int) -> Array:
     return nn.max_pool(x, (size, size), (stride, stride), ((padding, padding),) * 2)
 
 
-def attend(query: Array, key: Array, value: Array, heads: int, dtype: DTypeLike) -> Array:
-    """Scaled dot-product attention, on and to [B, N, heads * d]."""
+def attend(query: Array, key: Array, value: Array, heads: int, dtype: DTypeLike, bias: Array | None = None) -> Array:
+    """Scaled dot-product attention, on and to [B, N, heads * d].
+
+    `bias` [W, heads, N, N] is added to the scores of each run of W sequences.
+    """
     query *= (query.shape[-1] // heads) ** -0.5
-    query, key, value = (rearrange(x.astype(dtype), "b n (h d) -> b h n d", h=heads) for x in (query, key, value))
-    scores = jnp.matmul(query, key.mT, preferred_element_type=jnp.float32)
+    # With one batch axis, and the keys not transposed, a CPU multiplies in bfloat16 and makes the fewest copies.
+    query, key, value = (rearrange(x.astype(dtype), "b n (h d) -> (b h) n d", h=heads) for x in (query, key, value))
+    scores = jnp.einsum("bnd,bmd->bnm", query, key, preferred_element_type=jnp.float32)
+    if bias is not None:
+        scores = (scores.reshape(-1, *bias.shape) + bias).reshape(scores.shape)
     weights = jnp.exp(scores - lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
     mixed = jnp.matmul(weights.astype(dtype), value, preferred_element_type=jnp.float32)
     # Dividing after the product touches d values for each token, not N.
     mixed /= weights.sum(axis=-1, keepdims=True)
-    return rearrange(mixed, "b h n d -> b n (h d)").astype(activation_type(dtype))
+    return rearrange(mixed, "(b h) n d -> b n (h d)", h=heads).astype(activation_type(dtype))

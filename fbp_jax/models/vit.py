@@ -13,7 +13,6 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
-from fbp_jax.models import ops
 from fbp_jax.models.architecture import ACTIVATIONS, Architecture
 from fbp_jax.models.layers import Attention, Conv, Dense, TransformerLayer, feed_forward, standardise
 from fbp_jax.models.network import bands, middle
@@ -51,9 +50,15 @@ class AttentionPool(nn.Module):
     def __call__(self, tokens: Array) -> Array:
         spec, width = self.architecture, tokens.shape[-1]
         qkv = Dense(3 * width, dtype=self.dtype, name="qkv")
-        query = qkv(self.param("probe", _EMBEDDING_INIT, (1, 1, width)))[..., :width]
-        _, key, value = jnp.split(qkv(tokens), 3, axis=-1)
-        found = ops.attend(query.repeat(len(tokens), 0), key, value, spec.num_attention_heads, self.dtype)[:, 0]
+        probe = self.param("probe", _EMBEDDING_INIT, (1, 1, width))
+        query = qkv(probe).reshape(3, spec.num_attention_heads, -1)[0].astype(jnp.float32)
+        params = qkv.variables["params"]
+        _, to_key, to_value = jnp.split(params["kernel"].astype(jnp.float32).reshape(width, -1, query.shape[1]), 3, 1)
+        # With one query, no token needs a key or a value of its own. The query is mapped back to the tokens' space,
+        # and only each head's mean token is given a value. The keys' bias cancels in the softmax.
+        scores = tokens @ (to_key * query).sum(-1) * query.shape[1] ** -0.5
+        means = jnp.einsum("bnh,bnf->bhf", nn.softmax(scores, axis=1), tokens)
+        found = jnp.einsum("bhf,fhd->bhd", means, to_value).reshape(-1, width) + params["bias"][-width:]
         found = Dense(width, dtype=self.dtype, name="proj")(found).astype(jnp.float32)
         normalised = nn.LayerNorm(spec.layer_norm_eps, name="layernorm")(found)
         return found + feed_forward(normalised, spec.intermediate_size, ACTIVATIONS[spec.hidden_act], self.dtype)

@@ -19,6 +19,7 @@ from fbp_jax.models.layouts import Layout
 log = logging.getLogger("fbp_jax")
 
 _FILE_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".ckpt")
+_BOOKKEEPING = (".num_batches_tracked", ".relative_position_index")  # tensors that are stored but not learned
 # Axis orders from a Flax kernel to PyTorch's, by rank.
 _TO_TORCH = {2: (1, 0), 4: (3, 2, 0, 1)}
 
@@ -51,7 +52,7 @@ def load_weights(backbone: str, source: str) -> dict[str, Any]:
     shapes, layouts = variable_shapes(backbone), find_backbone(backbone).layouts
     try:
         with safe_open(path, "numpy") as file:
-            keys = {key for key in file.keys() if not key.endswith(".num_batches_tracked")}  # noqa: SIM118
+            keys = {key for key in file.keys() if not key.endswith(_BOOKKEEPING)}  # noqa: SIM118
             layout = max(layouts, key=lambda each: len(keys & torch_shapes(shapes, each).keys()))
             used = sorted(key for key in keys if not key.startswith(layout.ignored))
             tensors = {key: file.get_tensor(key).astype(np.float32, copy=False) for key in used}

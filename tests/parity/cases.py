@@ -8,7 +8,7 @@ import numpy as np
 from safetensors.numpy import save_file
 
 from fbp_jax.models import layouts
-from fbp_jax.models.backbones import BACKBONES, vision_transformer
+from fbp_jax.models.backbones import find_backbone, vision_transformer
 from fbp_jax.models.weights import torch_shapes, variable_shapes
 
 STORED = Path(__file__).with_name("outputs.npz")
@@ -25,6 +25,7 @@ CASES = {
     "mobilevit_timm": ("mobilevit_xs", layouts.MOBILEVIT_TIMM),
     "mobilevit_transformers": ("mobilevit_xs", layouts.MOBILEVIT_TRANSFORMERS),
     "resnet18": ("resnet18", layouts.RESNET_TIMM),
+    "swin_tiny": ("swin_tiny", layouts.SWIN_TRANSFORMERS),
     "dinov2_small": ("dinov2_small", layouts.DINOV2_TRANSFORMERS),
     "siglip2_base": ("siglip2_base", layouts.VISION_TRANSFORMERS["siglip"][0]),
     "vit": ("vit", layouts.VIT_TRANSFORMERS),
@@ -64,12 +65,12 @@ def seeded_image(backbone, side):
 
 def forward(backbone):
     """A compiled function from variables and images to the feature map. SigLIP's gets its embedding added."""
-    module = BACKBONES[backbone].build()
+    module = find_backbone(backbone).build()
 
     @jax.jit
     def apply(variables, images):
         with jax.default_matmul_precision("highest"):
-            if backbone.startswith("siglip"):
+            if "siglip" in backbone:
                 last = (module.architecture.num_hidden_layers,)
                 (embedding,), (feature_map,) = module.apply(variables, images, last, method="describe")
                 return feature_map + embedding[:, None, None]

@@ -8,6 +8,7 @@ import argparse
 import functools
 import sys
 import tempfile
+from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
@@ -18,17 +19,22 @@ from safetensors.torch import load_file
 
 from fbp_jax.core.errors import FbpError
 from fbp_jax.models.backbones import BACKBONES
+from fbp_jax.models.hub import fetch_config
 from fbp_jax.models.weights import fetch_weights, load_weights
 from tests.parity import cases
 
+LARGE = "google/siglip2-large-patch16-256"
 PUBLISHED = {
     "mobilevit_timm": ("mobilevit_xs", "default"),
     "mobilevit_transformers": ("mobilevit_xs", "apple/mobilevit-x-small"),
     "resnet18": ("resnet18", "default"),
+    "swin_tiny": ("swin_tiny", "default"),
     "dinov2_small": ("dinov2_small", "default"),
     "dinov2_base": ("dinov2_base", "default"),
     "siglip_base": ("siglip_base", "default"),
     "siglip2_base": ("siglip2_base", "default"),
+    "siglip2_large": (LARGE, "default"),
+    "vit_base": ("google/vit-base-patch16-224", "default"),
 }
 forward = functools.cache(cases.forward)
 
@@ -50,9 +56,10 @@ def transformers_model(kind, config, path):
     missing = [
         key
         for key in report["missing_keys"]
-        if not key.startswith(("classifier.", "pooler.")) and not key.endswith(("mask_token", "num_batches_tracked"))
+        if not key.startswith(("classifier.", "pooler."))
+        and not key.endswith(("mask_token", "num_batches_tracked", "relative_position_index"))
     ]
-    unknown = [key for key in report["unexpected_keys"] if not key.startswith(("text_model.", "logit_"))]
+    unknown = [key for key in report["unexpected_keys"] if not key.startswith(("text_model.", "logit_", "classifier."))]
     if missing or unknown:
         sys.exit(f"{kind.__name__} lacks {missing} and does not know {unknown}")
     return model.eval()
@@ -75,16 +82,23 @@ def reference(name, path):
         )
         model = transformers_model(transformers.MobileViTForImageClassification, config, path)
         return lambda x: model.mobilevit(x.flip(1)).last_hidden_state
+    if name == "swin_tiny":
+        model = transformers_model(
+            transformers.SwinForImageClassification, transformers.SwinConfig(num_labels=1000), path
+        )
+        # A copy, since a call at 224 px turns the last stage's shift off for good.
+        return lambda x: deepcopy(model.swin)(standardise(x)).last_hidden_state.mT.unflatten(2, (x.shape[2] // 32, -1))
     if name.startswith("siglip"):
-        model = transformers_model(transformers.SiglipVisionModel, transformers.SiglipVisionConfig(), path)
+        config = transformers.SiglipVisionConfig(**fetch_config(LARGE)["vision_config"] if "large" in name else {})
+        model = transformers_model(transformers.SiglipVisionModel, config, path)
 
         def features(x):
             out = model(2 * x - 1, interpolate_pos_encoding=True)
             return (out.last_hidden_state + out.pooler_output[:, None]).mT.unflatten(2, (x.shape[2] // 16, -1))
 
         return features
-    if name == "vit":
-        config = transformers.AutoConfig.for_model(**cases.CONFIGS[name])
+    if name.startswith("vit"):
+        config = transformers.AutoConfig.for_model(**cases.CONFIGS.get(name, {"model_type": "vit"}))
         model = transformers_model(transformers.ViTModel, config, path)
         return lambda x: as_map(model(2 * x - 1, interpolate_pos_encoding=True), x, config)
     if name in cases.CONFIGS:
@@ -107,7 +121,12 @@ def compare(name, backbone, path, label):
             outputs[side] = features(torch.from_numpy(image).permute(0, 3, 1, 2)).permute(0, 2, 3, 1).numpy()
         ours = np.asarray(forward(backbone)(variables, image))
         # With DINOv2's published weights, PyTorch's own float32 and float64 results differ by up to 8e-4.
-        scale = np.abs(outputs[side]).max() if label == "published" and name.startswith(("dinov2", "siglip")) else 1
+        scale = (
+            np.abs(outputs[side]).max()
+            if label == "published" and name.startswith(("dinov2", "siglip", "vit", "swin"))
+            else 1
+        )
+        scale *= 3 if name == "siglip2_large" else 1  # With twice the layers, PyTorch's own differ by 2e-3.
         close = np.abs(ours - outputs[side]).max() <= cases.TOLERANCE * scale
         passed &= close
         print(

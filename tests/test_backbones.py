@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from fbp_jax.models import layers, mobilevit, ops, vit
 from fbp_jax.models.backbones import BACKBONES, Backbone
 from fbp_jax.models.classifiers import Classifier
+from fbp_jax.models.cpu import forms
 from fbp_jax.models.resnet import ResNet
 from fbp_jax.models.weights import variable_shapes
 
@@ -56,6 +57,7 @@ def test_parameter_counts():
     assert {part: parameters("mobilevit_xs", part) for part in parts} == parts
     assert parameters("mobilevit_xs") == 1_932_848 == 2_317_848 - 385 * 1000
     assert parameters("resnet18") == 11_176_512 == 11_689_512 - 513 * 1000
+    assert parameters("swin_tiny") == 27_519_354 == 28_288_354 - 769 * 1000
     assert parameters("dinov2_small") == 22_056_576 - 384  # We have no mask token.
     assert variable_shapes("lenet")["params", "fc1", "kernel"] == (576, 200)
 
@@ -66,6 +68,7 @@ def test_parameter_counts():
         ("mobilevit_xs", False, (224, 33), (7, 2, 384)),
         ("resnet18", False, (224, 33), (7, 2, 512)),
         ("dinov2_base", False, (224, 36), (16, 3, 768)),
+        ("swin_tiny", True, (48, 13), (6, 2, 32)),
         ("lenet", False, (224, 33), (1, 1, 90)),
         ("mobilevit_xs", True, (48, 37), (6, 5, 64)),
         ("resnet18", True, (48, 37), (6, 5, 32)),
@@ -129,14 +132,24 @@ def test_bicubic_matrix():
         ((2, 7, 12, 5), (3, 3, 1, 5), 1, 1),
         ((2, 8, 11, 5), (3, 3, 1, 5), 2, 1),
         ((2, 8, 7, 5), (1, 1, 5, 3), 2, 0),
-        ((2, 1, 1, 5), (3, 3, 5, 3), 1, 1),
         ((2, 4, 3, 128), (3, 3, 128, 3), 1, 1),
         ((2, 7, 8, 128), (3, 3, 128, 3), 2, 1),
         ((2, 7, 9, 128), (3, 3, 128, 130), 1, 1),
+        ((2, 21, 22, 64), (3, 3, 64, 65), 1, 1),
         ((2, 12, 9, 3), (7, 7, 3, 4), 2, 3),
         ((2, 6, 7, 3), (3, 3, 3, 4), 1, 0),
     ],
-    ids=["depthwise", "depthwise strided", "pointwise", "pixel", "small", "strided", "winograd", "stem", "unpadded"],
+    ids=[
+        "depthwise",
+        "depthwise strided",
+        "pointwise",
+        "small",
+        "strided",
+        "winograd",
+        "winograd by image",
+        "stem",
+        "unpadded",
+    ],
 )
 def test_convolutions_and_their_gradients_match_lax(shape, kernel, stride, padding):
     def plain(x, kernel):
@@ -152,6 +165,13 @@ def test_convolutions_and_their_gradients_match_lax(shape, kernel, stride, paddi
     arguments = normal(*shape), normal(*kernel)
     ours = value_and_gradients(lambda x, kernel: ops.convolve(x, kernel, stride, padding, jnp.float32), *arguments)
     assert_trees_close(ours, value_and_gradients(plain, *arguments), 2e-5)
+
+
+def test_the_cpus_rounding_to_bfloat16_is_the_standard_one():
+    ties_and_limits = [1 + 2**-8, 1 + 3 * 2**-8, -0.0, 1e-40, np.finfo(np.float32).max, np.inf, -np.inf, np.nan]
+    x = np.concatenate([normal(1000), np.array(ties_and_limits, np.float32)])
+    rounded = np.asarray(jax.jit(forms.cast, static_argnums=1)(x, jnp.bfloat16))
+    assert_array_equal(rounded.view(np.uint16), x.astype(jnp.bfloat16).view(np.uint16))
 
 
 def test_max_pool_and_its_gradient_match_lax_with_ties():

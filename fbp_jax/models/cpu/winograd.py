@@ -14,7 +14,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from fbp_jax.models.cpu import forms
 
-FEWEST_CHANNELS = 128  # With fewer, moving the tiles about costs more than the products save.
+FEWEST_CHANNELS = 64  # With fewer, moving the tiles about costs more than the products save.
+_LARGE_MAP = 400  # pixels
 
 _POINTS = np.array([0, 1, -1, 2, -0.5])  # And infinity. These keep rounding errors small.
 
@@ -64,9 +65,16 @@ def _backward(saved: tuple[Array, Array], grad: Array) -> tuple[Array, Array]:
 
 
 @jax.custom_vjp
-def convolve(x: Array, kernel: Array) -> Array:
-    """Convolve x [B, H, W, C] with kernel [3, 3, C, F], at stride 1 with padding 1."""
+def _convolve_together(x: Array, kernel: Array) -> Array:
     return forms.convolve(x, kernel, 1, 1)
 
 
-convolve.defvjp(_forward, _backward)
+_convolve_together.defvjp(_forward, _backward)
+
+
+def convolve(x: Array, kernel: Array) -> Array:
+    """Convolve x [B, H, W, C] with kernel [3, 3, C, F], at stride 1 with padding 1."""
+    if x.shape[1] * x.shape[2] < _LARGE_MAP:
+        return _convolve_together(x, kernel)
+    # One image's tiles stay in the cache, and are enough to fill the matrix products.
+    return jax.lax.map(lambda image: _convolve_together(image[None], kernel)[0], x)

@@ -9,6 +9,8 @@ from typing import Any, Literal, NamedTuple
 from fbp_jax.core.errors import FbpError
 from fbp_jax.data.read import ReadOptions
 
+FROZEN_PRIORS = ("ridge", "features")  # the kinds of prior whose backbones never learn
+
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _TYPES = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
@@ -60,7 +62,7 @@ class Key:
 
 
 def _fine_tunes(values: Mapping[str, Any]) -> bool:
-    return values["prior.kind"] not in ("ridge", "features")
+    return values["prior.kind"] not in FROZEN_PRIORS
 
 
 def _unless(key: str, value: str) -> Use:

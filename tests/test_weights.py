@@ -9,9 +9,11 @@ import shutil
 from pathlib import Path
 
 import huggingface_hub.constants
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from flax.traverse_util import flatten_dict
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from parity import cases
 from safetensors.numpy import load_file
@@ -19,10 +21,12 @@ from support import SMALL, demo_table
 
 import fbp_jax
 from fbp_jax.core.errors import FbpError
-from fbp_jax.engine.features import sources
+from fbp_jax.engine import checkpoints, devices
+from fbp_jax.engine.features import extract, place_weights, sources, starting_weights
 from fbp_jax.models.backbones import BACKBONES, find_backbone
 from fbp_jax.models.layouts import Layout
 from fbp_jax.models.weights import fetch_weights, load_weights
+from fbp_jax.settings.resolve import resolve
 
 forward = functools.cache(cases.forward)
 
@@ -74,7 +78,8 @@ def test_features_match_pytorch(name, tmp_path, monkeypatch):
         monkeypatch.setitem(BACKBONES, name, cases.CONFIGURED[name])
     backbone, layout = cases.CASES[name]
     variables = load_weights(backbone, cases.save(cases.seeded_checkpoint(backbone, layout), tmp_path))
-    for side in cases.SIDES:
+    # Each side costs a compilation. The last is the one at which windows need padding.
+    for side in cases.SIDES[-1:] if name in ("swin_tiny", *cases.CONFIGS) else cases.SIDES:
         image, stored = cases.seeded_image(backbone, side), np.load(cases.STORED)[f"{name}_{side}"]
         assert_allclose(cases.sample(forward(backbone)(variables, image)), stored, atol=cases.TOLERANCE, rtol=0)
     # The comparison would prove little if the seeded network had forgotten its input by the end.
@@ -165,7 +170,9 @@ def test_whole_weights_in_the_cache_are_used_whoever_put_them_there(hub, tensors
     assert fetch_weights("resnet18", "default").parent == folder and hub.asked == []
 
 
-@pytest.mark.parametrize("backbone", ["resnet18", "dinov2_small", "dinov2_base", "siglip_base", "siglip2_base"])
+@pytest.mark.parametrize(
+    "backbone", ["resnet18", "swin_tiny", "dinov2_small", "dinov2_base", "siglip_base", "siglip2_base"]
+)
 def test_default_weights_are_one_commit_which_the_hubs_own_cache_may_hold(backbone, hub, tensors, tmp_path):
     with pytest.raises(FbpError, match="no route to host"):
         fetch_weights(backbone, "default")
@@ -205,11 +212,44 @@ def test_a_backbone_without_published_weights_says_so():
         fetch_weights("lenet", "default")
 
 
-def test_a_run_on_a_hub_name_opens_with_no_hub_and_no_cache(hub, tmp_path, monkeypatch):
+@pytest.fixture
+def chosen(hub, monkeypatch):
+    """The settings for a small ViT, which the hub has with a classifier's prefix."""
     monkeypatch.setitem(BACKBONES, "vit", cases.CONFIGURED["vit"])
     tensors = {f"vit.{key}": value for key, value in cases.seeded_checkpoint(*cases.CASES["vit"]).items()}
     hub.publish("lab/vit", tensors, config=cases.CONFIGS["vit"], preprocessor_config={"image_mean": [0.1, 0.2, 0.3]})
-    chosen = SMALL | {"prior.backbone": "lab/vit", "prior.weights": "default", "miniature": False}
+    return SMALL | {"prior.backbone": "lab/vit", "prior.weights": "default", "miniature": False}
+
+
+def test_only_a_frozen_backbones_kernels_are_halved_and_a_checkpoint_keeps_them_so(chosen, tmp_path):
+    def halved(weights):
+        return {path[-1] for path, leaf in flatten_dict(weights).items() if leaf.dtype != np.float32}
+
+    assert not halved(starting_weights(resolve(method="fbp_diffusion", overrides=chosen)))
+    assert not halved(starting_weights(resolve(method="panel", overrides=chosen | {"precision": "float32"})))
+    frozen = starting_weights(resolve(method="panel", overrides=chosen))
+    assert halved(frozen) == {"kernel"}
+    checkpoints.save(tmp_path / "checkpoint", frozen)
+    jax.tree.map(
+        functools.partial(assert_array_equal, strict=True), checkpoints.restore(tmp_path / "checkpoint"), frozen
+    )
+
+
+def test_features_are_alike_with_and_without_bfloat16_and_float32_weights_are_not_rounded(chosen, monkeypatch):
+    config = resolve(method="panel", overrides=chosen)
+    images = np.random.default_rng(0).integers(0, 256, (2, 64, 64, 3), np.uint8)
+
+    def features(weights, has_bfloat16):
+        monkeypatch.setattr(devices, "has_bfloat16", lambda: has_bfloat16)
+        return np.float32(jax.jit(functools.partial(extract, config))(place_weights(weights), images))
+
+    halved = starting_weights(config)
+    exact = features(halved, False)
+    assert 0 < np.abs(features(halved, True) - exact).max() < 0.02 * np.abs(exact).max()
+    assert_array_equal(features(jax.tree.map(np.float32, halved), True), exact)
+
+
+def test_a_run_on_a_hub_name_opens_with_no_hub_and_no_cache(chosen, hub, tmp_path):
     table, folder = demo_table(tmp_path / "votes.csv", 40), tmp_path / "run"
     fbp_jax.train(data=table, workdir=folder, overrides=chosen | {"data.test_share": 0})
 

@@ -22,6 +22,7 @@ from fbp_jax.engine import cluster
 
 log = logging.getLogger("fbp_jax")
 
+_BFLOAT16_FLAGS = frozenset({"avx512_bf16", "amx_bf16", "bf16"})  # The last is Arm's.
 _PIXELS_IN_CACHE = 256 * 256
 _WEIGHTS_IN_CACHE = 4_000_000
 _read_program = compilation_cache.get_executable_and_time
@@ -85,12 +86,20 @@ def on_main(action: Callable[[], object]) -> None:
         raise FbpError("The main process stopped; its message says why.")
 
 
+@functools.cache
+def has_bfloat16() -> bool:
+    """Whether the device has instructions for bfloat16 products: a TPU, a GPU since Ampere, or some CPUs."""
+    if on_cpu():
+        description = Path("/proc/cpuinfo")  # Linux alone has it.
+        return description.exists() and not _BFLOAT16_FLAGS.isdisjoint(description.read_text().split())
+    return jax.default_backend() == "tpu" or float(getattr(jax.local_devices()[0], "compute_capability", 0)) >= 8
+
+
 def training_dtype(precision: str) -> Any:
-    """What networks compute in while they train. Inference, and all diffusion arithmetic, is on float32 arrays."""
+    """What networks compute in while they train. All diffusion arithmetic is on float32 arrays."""
     if precision != "auto":
         return jnp.dtype(precision)
-    capability = float(getattr(jax.local_devices()[0], "compute_capability", 0))
-    return jnp.dtype("bfloat16" if jax.default_backend() == "tpu" or capability >= 8 else "float32")
+    return jnp.dtype("bfloat16" if has_bfloat16() and not on_cpu() else "float32")
 
 
 def one_blas_thread() -> AbstractContextManager:

@@ -17,6 +17,7 @@ from fbp_jax.engine.loop import INIT_GENERATOR
 from fbp_jax.models.backbones import BACKBONES, Backbone, find_backbone
 from fbp_jax.models.network import ImageNetwork
 from fbp_jax.settings.config import backbones
+from fbp_jax.settings.keys import FROZEN_PRIORS
 
 VERSION = 1  # Part of the cache's key: raise it when the same weights would give other features.
 
@@ -37,8 +38,13 @@ class Source(NamedTuple):
         return self.backbone.build(small=self.miniature, dtype=dtype)
 
     def extract(self, variables: Any, images: jax.Array) -> jax.Array:
-        """uint8 images to float16 features [B, D]: a summary of the whole image first, then finer detail."""
-        pool = functools.partial(self.build().apply, method="pooled_features")
+        """uint8 images to float16 features [B, D]: a summary of the whole image first, then finer detail.
+
+        Products are in bfloat16 if the weights are and the device has it. Float32 weights are never rounded.
+        """
+        halved = any(leaf.dtype == jnp.bfloat16 for leaf in jax.tree.leaves(variables))
+        network = self.build(jnp.bfloat16 if halved and devices.has_bfloat16() else jnp.float32)
+        pool = functools.partial(network.apply, method="pooled_features")
         return devices.in_pieces(pool, variables, to_unit_range(images)).astype(jnp.float16)
 
 
@@ -65,7 +71,11 @@ def _recorded_architectures(config: ConfigDict) -> dict[str, dict[str, Any]]:
 
 
 def starting_weights(config: ConfigDict) -> dict[str, Any]:
-    """The variables that each of the `sources` starts from: pretrained ones, unless the config says `none`."""
+    """The variables that each of the `sources` starts from: pretrained ones, unless the config says `none`.
+
+    A frozen backbone's kernels are in bfloat16 on every kind of machine, so that a run is half the size and holds
+    the same weights wherever it was made. Miniatures would gain nothing, and `precision=float32` opts out.
+    """
     from fbp_jax.models.weights import load_weights
 
     def start(source: Source, seed: int) -> Any:
@@ -75,7 +85,20 @@ def starting_weights(config: ConfigDict) -> dict[str, Any]:
         initialise = jax.jit(lambda key: source.build().init(key, jnp.zeros(shape), False))
         return jax.device_get(initialise(jax.random.key(seed, impl=INIT_GENERATOR)))
 
-    return {key: start(source, seed) for seed, (key, source) in enumerate(sources(config).items(), config.seed)}
+    def halve(path: tuple, leaf: Any) -> Any:
+        return leaf.astype(jnp.bfloat16) if path[-1].key == "kernel" else leaf
+
+    weights = {key: start(source, seed) for seed, (key, source) in enumerate(sources(config).items(), config.seed)}
+    if config.prior.kind not in FROZEN_PRIORS or config.miniature or config.precision == "float32":
+        return weights
+    return jax.tree.map_with_path(halve, weights)
+
+
+def place_weights(variables: Any) -> Any:
+    """Put frozen backbones' weights on the devices. One without bfloat16 gets float32, or every call would convert."""
+    if not devices.has_bfloat16():
+        variables = jax.tree.map(lambda leaf: leaf.astype(jnp.float32, copy=False), variables)
+    return devices.place(variables)
 
 
 def extract(config: ConfigDict, variables: Mapping[str, Any], images: jax.Array) -> jax.Array:

@@ -15,7 +15,7 @@ from ml_collections import ConfigDict
 from fbp_jax.core.progress import Progress
 from fbp_jax.core.storage import cache_dir, digest, replacing, writing_to_cache
 from fbp_jax.engine import devices
-from fbp_jax.engine.features import VERSION, Source, sources
+from fbp_jax.engine.features import VERSION, Source, place_weights, sources
 from fbp_jax.engine.feed import Images, map_batches
 
 
@@ -44,7 +44,7 @@ def _fill(features: np.ndarray, source: Source, variables: Any, images: Images) 
     """
     hashes, weights = images.prepared.pixel_hashes, hashlib.sha256()
     for leaf in jax.tree.leaves(variables):
-        weights.update(np.ascontiguousarray(leaf).data)
+        weights.update(leaf.tobytes())
     folder = cache_dir() / "features" / digest(VERSION, source.name, weights.hexdigest())
     folder.mkdir(exist_ok=True)
     order = np.argsort(hashes)
@@ -55,7 +55,7 @@ def _fill(features: np.ndarray, source: Source, variables: Any, images: Images) 
     if not pending:
         return
 
-    function, placed = devices.replicating(source.extract), devices.place(variables)
+    function, placed = devices.replicating(source.extract), place_weights(variables)
     rows, done, stored = np.concatenate([rows for rows, _ in pending]), 0, 0
     with Progress(f"Features ({source.name})", len(rows), "image") as progress:
         for block in map_batches(lambda batch: function(placed, batch["image"]), rows, {"image": images}):

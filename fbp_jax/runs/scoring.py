@@ -19,7 +19,7 @@ from fbp_jax.data.images.photos import find_photos, open_photo
 from fbp_jax.data.prepare import workers
 from fbp_jax.data.splits import FINAL
 from fbp_jax.engine import devices
-from fbp_jax.engine.features import extract
+from fbp_jax.engine.features import extract, place_weights
 from fbp_jax.maths import novelty
 from fbp_jax.model import build_model
 from fbp_jax.runs.folder import RunFolder
@@ -33,7 +33,7 @@ class RunScorer:
         self._framing = run.framing
         self._model = build_model(run.config, run.scale)
         self._weights = devices.place({name: self._stored[name] for name in self._model.WEIGHTS})
-        self._backbones = devices.place({key: run.weights[key] for key in backbones(run.config) if key in run.weights})
+        self._backbones = place_weights({key: run.weights[key] for key in backbones(run.config) if key in run.weights})
         self._extract = devices.replicating(functools.partial(extract, run.config))
 
     def predict(self, photos: Photo | Iterable[Photo]) -> Iterator[Prediction]:

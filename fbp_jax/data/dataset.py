@@ -1,8 +1,10 @@
 """The dataset type in which every reader ends. N counts images and K classes."""
 
 import dataclasses
+import itertools
 import json
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Self
@@ -10,6 +12,8 @@ from typing import Literal, Self
 import numpy as np
 
 from fbp_jax.storage import write_arrays
+
+Ties = Literal["lower", "nearest_mean"]
 
 
 @dataclass(frozen=True)
@@ -28,8 +32,8 @@ class Ratings:
     """Single votes with their raters, as three arrays of one length."""
 
     image: np.ndarray  # int: a row of the dataset
-    rater: np.ndarray  # str
-    value: np.ndarray  # float, on the scale's values
+    rater: np.ndarray  # str; "" is unknown. Readers give str objects, so each name is in memory once.
+    value: np.ndarray  # float, exactly as it was cast
 
 
 @dataclass(frozen=True)
@@ -44,12 +48,14 @@ class Dataset:
     labels: np.ndarray  # [N] int32, the majority class
     scores: np.ndarray  # [N] float64, the mean rating before any binning
     kind: Literal["votes", "means"] = "votes"
-    groups: np.ndarray | None = None  # [N] str, for figures per group
+    groups: np.ndarray | None = None  # [N] str, for figures per group; [N, G] if there are G > 1 group columns
     subjects: np.ndarray | None = None  # [N] str; rows that share one stay together; "" is unknown
     split: np.ndarray | None = None  # [N] "train", "val" or "test", where the user gave it
-    official: Mapping[str, np.ndarray] = field(default_factory=dict)  # "fold1".., "official_60_40": test mask
+    official: Mapping[str, np.ndarray] = field(default_factory=dict)  # [N] masks of held-out rows, such as "fold1"
     ratings: Ratings | None = None
     notes: tuple[str, ...] = ()  # how the files were read, a sentence each
+    trait: str = ""  # what was rated, as the table names it
+    group_columns: tuple[str, ...] = ()  # the headings that `groups` came from
 
     def __len__(self) -> int:
         return len(self.files)
@@ -70,6 +76,23 @@ class Dataset:
         reach = np.r_[self.scale.values, self.scores]
         return np.array([reach.min(), reach.max()])
 
+    @property
+    def groups_by_column(self) -> dict[str, np.ndarray]:
+        """[N] each image's group, for each group column."""
+        if self.groups is None:
+            return {}
+        return dict(zip(self.group_columns or ("group",), np.atleast_2d(self.groups.T), strict=True))
+
+    @property
+    def group_rows(self) -> dict[str, np.ndarray]:
+        """The rows of each group. With several group columns, a group is named as in "sex: female"."""
+        columns = self.groups_by_column
+        return {
+            f"{heading}: {group}" if len(columns) > 1 else str(group): np.flatnonzero(column == group)
+            for heading, column in columns.items()
+            for group in np.unique(column)
+        }
+
     def _columns(self) -> dict[str, np.ndarray]:
         return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
 
@@ -87,17 +110,22 @@ class Dataset:
 
     def save(self, path: Path) -> None:
         """Write one `.npz` file, which holds no pickle."""
-        header = {"name": self.name, "kind": self.kind, "notes": self.notes, **vars(self.scale)}
+        header = {key: getattr(self, key) for key in ("name", "kind", "notes", "trait", "group_columns")}
         arrays: dict = self._columns() | {f"official.{name}": mask for name, mask in self.official.items()}
         if self.ratings is not None:
             arrays |= {f"ratings.{name}": column for name, column in vars(self.ratings).items()}
-        write_arrays(path, arrays | {"header": json.dumps(header)})
+        texts = {}
+        for key in [key for key, column in arrays.items() if column.dtype == object]:
+            distinct, arrays[key] = factorise(arrays[key])  # As fixed-width text, one long name would widen all.
+            texts[key] = distinct.tolist()
+        write_arrays(path, arrays | {"header": json.dumps(header | vars(self.scale) | {"texts": texts})})
 
     @classmethod
     def load(cls, path: Path) -> Self:
         with np.load(path) as stored:
             arrays = dict(stored)
         header = json.loads(arrays.pop("header").item())
+        arrays |= {key: np.array(texts, object)[arrays[key]] for key, texts in header.get("texts", {}).items()}
 
         def section(prefix: str) -> dict[str, np.ndarray]:
             return {key.removeprefix(prefix): arrays.pop(key) for key in [*arrays] if key.startswith(prefix)}
@@ -107,6 +135,8 @@ class Dataset:
             name=header["name"],
             kind=header["kind"],
             notes=tuple(header["notes"]),
+            trait=header.get("trait", ""),
+            group_columns=tuple(header.get("group_columns", ())),
             scale=Scale(tuple(header["names"]), tuple(header["values"])),
             official=official,
             ratings=Ratings(**ratings) if ratings else None,
@@ -114,7 +144,14 @@ class Dataset:
         )
 
 
-def majority_class(votes: np.ndarray, scale: Scale, *, ties: Literal["lower", "nearest_mean"]) -> np.ndarray:
+def factorise(texts: Iterable[str]) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct texts as str objects, in order of appearance, and each text's place among them."""
+    places: dict[str, int] = defaultdict(itertools.count().__next__)
+    codes = np.fromiter(map(places.__getitem__, texts), np.int32)
+    return np.array([*places], object), codes
+
+
+def majority_class(votes: np.ndarray, scale: Scale, *, ties: Ties) -> np.ndarray:
     """[N] the most voted class. A tie goes to the lower class, or first to the one nearest the mean vote."""
     if ties == "lower":
         return votes.argmax(1).astype(np.int32)

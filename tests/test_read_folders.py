@@ -3,8 +3,10 @@
 import openpyxl
 import pytest
 
-from fbp_jax.data.read import KNOWN, ReadOptions, locate, read_dataset
-from fbp_jax.data.readers import scut
+from fbp_jax.data.ratings.known import scut
+from fbp_jax.data.ratings.known.catalogue import KNOWN, locate
+from fbp_jax.data.ratings.options import ReadOptions
+from fbp_jax.data.ratings.read import read_dataset
 from fbp_jax.errors import FbpError
 
 VOTES = {"AF1": [2, 2, 3, 3, 5], "AM7": [4, 4, 4, 1, 1], "CF10": [1, 1, 1, 1, 2], "CM2": [5, 5, 5, 4, 4]}
@@ -76,7 +78,7 @@ def test_ties_go_lower_in_scut5500_and_nearest_the_mean_in_a_table(tmp_path):
 def test_the_workbook_is_parsed_again_only_when_it_changes(tmp_path, monkeypatch):
     read_dataset(make_scut5500(tmp_path))
     with monkeypatch.context() as patch:
-        patch.delattr(scut, "table_entries")
+        patch.delattr(scut, "open_tables")
         assert read_dataset(tmp_path).scores[0] == 3
     assert read_dataset(make_scut5500(tmp_path, VOTES | {"AF1": [1] * 5})).scores[0] == 1
 
@@ -119,6 +121,29 @@ def test_celeba_keeps_the_women(tmp_path, suffix, images):
     assert dataset.paths.tolist() == [f"{tmp_path}/{images}/00000{n}.jpg" for n in (1, 3)]
     write(tmp_path / f"list_attr_celeba.{suffix}", "\n".join(lines)[:-9])
     with pytest.raises(FbpError, match=f"line {len(lines)}"):
+        read_dataset(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("identities", "partition", "separator"),
+    [
+        ("Anno/identity_CelebA.txt", "Eval/list_eval_partition.txt", " "),
+        ("identity_CelebA.csv", "list_eval_partition.csv", ","),
+    ],
+)
+def test_celeba_has_its_identities_and_official_partition(tmp_path, identities, partition, separator):
+    rows = "".join(f"00000{n}.jpg 1 {male}\n" for n, male in enumerate([-1, 1, -1, -1], 1))
+    write(tmp_path / "Anno/list_attr_celeba.txt", f"4\nAttractive Male \n{rows}")
+    dataset = read_dataset(tmp_path)
+    assert (dataset.subjects, dataset.official) == (None, {})
+    for name, values in ((identities, [70, 8, 9, 70]), (partition, [0, 2, 2, 1])):
+        lines = [f"00000{n}.jpg{separator}{value}\r\n" for n, value in enumerate(values, 1)]
+        write(tmp_path / name, "image_id,value\r\n" * (separator == ",") + "".join(lines[::-1]))
+    dataset = read_dataset(tmp_path)
+    assert dataset.subjects.tolist() == ["70", "9", "70"]
+    assert {k: v.tolist() for k, v in dataset.official.items()} == {"official": [0, 1, 0], "official_val": [0, 0, 1]}
+    write(tmp_path / identities, f"000001.jpg{separator}70\n")
+    with pytest.raises(FbpError, match=r"no line for 000003\.jpg"):
         read_dataset(tmp_path)
 
 

@@ -8,7 +8,8 @@ import numpy as np
 import openpyxl
 import pytest
 
-from fbp_jax.data.read import ReadOptions, read_dataset
+from fbp_jax.data.ratings.options import ReadOptions
+from fbp_jax.data.ratings.read import read_dataset
 from fbp_jax.errors import FbpError
 
 FILES = [f"face{i:02}.jpg" for i in range(24)]
@@ -121,7 +122,7 @@ def test_every_layout_reads_the_same_however_it_is_saved(read, photos, layout, f
         assert dataset.votes.tolist() == COUNTS
     if layout in ("votes", "raters", "images"):
         ratings = dataset.ratings
-        found = Counter(zip(ratings.image.tolist(), np.char.lower(ratings.rater), ratings.value.tolist(), strict=True))
+        found = Counter(zip(ratings.image.tolist(), map(str.lower, ratings.rater), ratings.value.tolist(), strict=True))
         assert found == Counter((i, RATERS[j], PANEL[i][j]) for i in range(24) for j in range(7))
 
 
@@ -232,12 +233,12 @@ def test_scores(read, text, options, scores):
         ("image,rating\na,1\nb,6\n", {"scale": "1..5"}, "outside --scale"),
         ("image,attractive,trustworthy\na,1,4\nb,2,5\n", {}, "--rating-column"),
         ("image,Attraktivität,Wärme\na,1,4\nb,2,5\n", {}, "--rating-column"),
-        ("image,yes,no\na,1,4\nb,2,5\n", {}, "--layout counts, and --order"),
+        ("image,yes,no\na,1,4\nb,2,5\n", {}, "--layout counts.*--order"),
         ("image,rating,rating2\na,1,4\nb,2,5\n", {}, "--layout raters"),
         ("image,label,score\na,1,4\nb,2,5\n", {}, "--rating-column"),
         ("image,rater,foo,bar\na,x,1,4\nb,x,2,5\n", {}, "--rating-column"),
         ("image,attr_1,attr_2,trust_1,trust_2\na,1,1,4,3\nb,2,2,5,5\n", {}, "--rating-column"),
-        ("image,trait,rating\na,warm,1\na,trust,4\nb,warm,2\n", {}, "'warm', 'trust'.*--rating-column"),
+        ("image,trait,rating\na,warm,1\na,trust,4\nb,warm,2\n", {}, "'warm', 'trust'.*--where trait=trust"),
         ("rater,a_warm,a_trust,b_warm,b_trust\nx,1,4,2,5\n", {}, "'warm', 'trust'.*--rating-column"),
         ("image,Ann,Bo,Alter\na,1,2,40\nb,4,5,31\n", {}, "'Alter'.*--ignore-columns"),
         ("image,1,2,3\na,0,2,1\nb,4,4,4\n", {}, "--layout counts.*--layout raters"),
@@ -249,7 +250,7 @@ def test_scores(read, text, options, scores):
     ],
 )
 def test_refusals_name_the_cause(read, text, options, message):
-    with pytest.raises(FbpError, match=message):
+    with pytest.raises(FbpError, match="(?s)" + message):
         read(text, **options)
 
 
@@ -401,14 +402,14 @@ def test_paths(tmp_path, photos):
     expected = {f"{tmp_path}/Pics/my photo.JPG": 1, f"{tmp_path}/Pics/x.jpg": 3, f"{photos}/a.jpg": 5}
     assert dict(zip(dataset.paths, dataset.scores, strict=True)) == expected
     table.write_text("Pics/x 1\nPics/y 2\n")
-    with pytest.raises(FbpError, match=r"y.jpg.*y.png.*--images"):
+    with pytest.raises(FbpError, match=r"y.jpg.*y.png.*\n.*--images"):
         read_dataset(table)
 
 
 def test_files_that_are_not_tables(tmp_path):
     for name, message in {"a.csv": "UTF-8", "a.xlsx": "workbook", "a.zip": "unpacked"}.items():
         (tmp_path / name).write_bytes(b"\xff\xfe\x00")
-        with pytest.raises(FbpError, match=message):
+        with pytest.raises(FbpError, match="(?s)" + message):
             read_dataset(tmp_path / name)
     with pytest.raises(FbpError, match="does not exist"):
         read_dataset(tmp_path / "nothing.csv")

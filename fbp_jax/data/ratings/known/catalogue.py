@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fbp_jax.data.dataset import Dataset
-from fbp_jax.data.readers import celeba, lsafbd, scut
-from fbp_jax.data.readers.folders import subfolders
-from fbp_jax.data.readers.options import ReadOptions
+from fbp_jax.data.ratings.known import celeba, lsafbd, scut
+from fbp_jax.data.ratings.layouts.folders import subfolders
+from fbp_jax.data.ratings.options import ReadOptions
 from fbp_jax.errors import FbpError, listing
 
 

@@ -17,6 +17,7 @@ _NO_ANSWER = re.compile(
     r"|not (applicable|rated|answered)|(i )?(don.?t|do not) know|prefer not to \w+|#[a-z/0]+[!?]?"
 )
 _PLAIN = re.compile(r"[-+]?(\d+([.,]\d*)?|\.\d+)(e[-+]?\d{1,2})?")
+_WRAPPED = re.compile(r"""[\[{]+(?:"[^"]*": ?)?["']?([^"',]*?)["']?[\]}]+""")  # [{"rating": 4}] or ['4']
 _ANCHOR = r"(?P<anchor>[^\W\d_][^\d?]{0,40}?)"
 _POINT = r"(?P<point>[-+]?\d{1,3})"
 _ANCHORED = (
@@ -40,7 +41,7 @@ def is_number(text: str) -> bool:
 
 def number(text: str) -> float:
     """The cell's number, also with a decimal comma or beside a scale's anchor; else BLANK or UNREADABLE."""
-    text = unicodedata.normalize("NFKC", text).casefold().replace("\u2212", "-")
+    text = unicodedata.normalize("NFKC", text).casefold().replace("\u2212", "-").removesuffix("%").strip()
     if _PLAIN.fullmatch(text):
         return float(text.replace(",", "."))
     if _NO_ANSWER.fullmatch(text):
@@ -48,7 +49,7 @@ def number(text: str) -> float:
     for pattern in _ANCHORED:
         if match := pattern.fullmatch(text):
             return BLANK if _NO_ANSWER.fullmatch(match["anchor"].strip()) else float(match["point"])
-    return UNREADABLE
+    return number(match[1]) if (match := _WRAPPED.fullmatch(text)) else UNREADABLE
 
 
 def spell(value: float) -> str:
@@ -57,13 +58,14 @@ def spell(value: float) -> str:
 
 
 def some(texts: Iterable[object], most: int = 8) -> str:
-    """A short list for use inside a sentence."""
-    shown = [repr(str(text)[:60]) for text in texts]
-    return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
+    """A list for use inside a sentence. A long one keeps its start and its end."""
+    shown = [repr(str(text)) for text in texts]
+    if len(shown) > most + 1:
+        shown[most - 1 : -1] = [f"{len(shown) - most:,} more"]
+    return ", ".join(shown)
 
 
-def factorise(texts: Iterable[str]) -> tuple[list[str], np.ndarray]:
-    """The distinct texts, in order of appearance, and each text's place among them."""
-    places: dict[str, int] = {}
-    codes = np.fromiter((places.setdefault(text, len(places)) for text in texts), np.int64)
-    return list(places), codes
+def one_spelling(texts: Iterable[str]) -> np.ndarray:
+    """The texts, with those that differ only in case or a last full stop spelled like the first of them."""
+    first: dict[str, str] = {}
+    return np.array([first.setdefault(fold(text).rstrip("."), text) for text in texts], object)

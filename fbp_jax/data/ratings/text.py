@@ -6,31 +6,35 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from fbp_jax.data.readers.cells import IMAGE_SUFFIX, has_image_suffix, is_number
+import charset_normalizer
+
+from fbp_jax.data.ratings.cells import IMAGE_SUFFIX, has_image_suffix, is_number
 from fbp_jax.errors import FbpError
 
 _SEPARATORS = "\t;|, "  # the first wins a tie
+# A sample of one byte, and no limit on its oddness: the first encoding that fits wins, however unusual the names.
+_DECODING: dict = {"cp_isolation": ["utf_8", "utf_16", "cp1252"], "steps": 1, "chunk_size": 1, "threshold": 1000}
 _LISTED = re.compile(rf'"?(.*?{IMAGE_SUFFIX})"?\s+(.*)', re.IGNORECASE)
 _UNSPLIT = re.compile(rf"[\t;|,]|{IMAGE_SUFFIX} ", re.IGNORECASE)
 
 
 def read_text(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise FbpError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8" or as .xlsx.') from None
+    text = charset_normalizer.from_path(path, **_DECODING).best()
+    if text is None or str(text).count("\0", 0, 1000) > min(3, len(str(text)) / 10):
+        raise FbpError(f"{path} is a binary file, not text in UTF-8, UTF-16 or Windows-1252. Export it as CSV.")
+    return str(text)
 
 
 def text_rows(path: Path) -> Iterator[tuple[int, list[str]]]:
     """Each row with the number of its line."""
-    text = read_text(path)
-    sample = re.sub(r'"[^"]*"', "quoted", text[:1_000_000]).split("\n")[:100]
+    lines = io.TextIOWrapper(io.BytesIO(read_text(path).encode()), "utf-8")  # A StringIO takes 4 bytes a letter.
+    sample = re.sub(r'"[^"]*"', "quoted", lines.read(1_000_000)).split("\n")[:100]
     separator = max(_SEPARATORS, key=lambda candidate: sum(_fit(line, candidate) for line in sample))
+    lines.seek(0)
     if separator == " ":
-        yield from enumerate(map(_split_listed, text.split("\n")), 1)
+        yield from enumerate(map(_split_listed, lines), 1)
         return
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
-    line = 1
+    reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True), 1
     try:
         for row in reader:
             yield line, row
@@ -42,7 +46,7 @@ def text_rows(path: Path) -> Iterator[tuple[int, list[str]]]:
 def _split_listed(line: str) -> list[str]:
     """A `<path> <label>` line, where either part may hold spaces."""
     if not (match := _LISTED.fullmatch(line.strip())) or has_image_suffix(match[2]):
-        return line.split()
+        return [cell.strip('"') for cell in line.split()]
     rest = match[2].split()
     return [match[1], *rest] if any(map(is_number, rest)) and "-" not in rest else [match[1], match[2]]
 

@@ -2,34 +2,28 @@
 
 import dataclasses
 import hashlib
-import os
 import re
 from pathlib import Path
 
 import numpy as np
 
-from fbp_jax.data.dataset import Dataset
-from fbp_jax.data.readers.cells import factorise
-from fbp_jax.data.readers.finder import Finder, image_folder
-from fbp_jax.data.readers.options import ReadOptions
-from fbp_jax.data.readers.tables import table_entries
-from fbp_jax.data.readers.tally import Entries, tally
-from fbp_jax.data.readers.text import read_text
+from fbp_jax.data.dataset import Dataset, factorise
+from fbp_jax.data.ratings.finder import Finder
+from fbp_jax.data.ratings.options import ReadOptions
+from fbp_jax.data.ratings.tables import open_tables, table_votes
+from fbp_jax.data.ratings.tally import Votes, tally
+from fbp_jax.data.ratings.text import read_text
 from fbp_jax.errors import FbpError
 from fbp_jax.storage import cached, digest
 
 VOTES_500 = "Ratings of all raters.xlsx"
 _VOTES_5500 = "All_Ratings.xlsx"
-_MEANS_5500 = (
-    ("train_test_files/All_labels.txt",),
-    ("All_labels.txt",),
-    ("labels.txt",),
-    ("train_1.txt", "test_1.txt"),
-)
+_MEANS_5500 = (["train_test_files/All_labels.txt"], ["All_labels.txt"], ["labels.txt"], ["train_1.txt", "test_1.txt"])
 _GROUPS = {"AF": "Asian women", "AM": "Asian men", "CF": "Caucasian women", "CM": "Caucasian men"}
 _FIRST_RELEASE = {"FTY": "AF", "MTY": "AM", "FTW": "CF", "MTW": "CM"}
 _NAME = re.compile(r"\b(AF|AM|CF|CM|fty|mty|ftw|mtw)(\d+)\.jpg", re.IGNORECASE)
 _FIVE_POINTS = ReadOptions(scale="1..5", repeats="all")
+_WORKBOOK_5500 = ReadOptions(sheet="1", image_column="Filename", rating_column="Rating", rater_column="Rater")
 _TIES = "The class is the most frequent vote; a tie goes to the lower class."
 _CACHE_VERSION = 1
 
@@ -52,40 +46,39 @@ def is_scut5500(folder: Path) -> bool:
 
 
 def read_scut5500(folder: Path, options: ReadOptions) -> Dataset:
-    finder = Finder(image_folder(options.images, folder / "Images"))
+    finder = Finder(options.images, folder / "Images")
     if (workbook := folder / _VOTES_5500).is_file():
-        entries = _workbook_votes(workbook, finder)
-        entries.notes.append(f"Read SCUT-FBP5500's votes from {workbook}. {_TIES}")
+        votes = _workbook_votes(workbook, finder)
+        votes.notes.append(f"Read SCUT-FBP5500's votes from {workbook}. {_TIES}")
     else:
         lists = _mean_lists(folder)
-        parts = [table_entries(path, finder, ReadOptions(layout="means")) for path in lists]
         note = (
             f"Read SCUT-FBP5500's means from {lists[0]}. Without {_VOTES_5500} the class is the rounded "
             "mean, not the most frequent vote, so accuracy cannot be compared with published figures."
         )
-        image, value = np.concatenate([p.image for p in parts]), np.concatenate([p.value for p in parts])
-        entries = Entries("means", image, value, notes=[note])
+        votes = dataclasses.replace(_read(lists, finder, ReadOptions(layout="means")), notes=[note])
 
-    names, codes = factorise(entries.image)
+    names, codes = factorise(votes.image)
     if strangers := [name for name in names if not _faces(name)]:
         raise FbpError(
             f"{folder} looks like SCUT-FBP5500, but {strangers[0]!r} is not one of its images. To read "
             "ratings of your own, give the table's path in place of the folder's."
         )
-    on_disk = {face: os.path.basename(finder.find(old)) for face, old in _first_release_names(names, finder).items()}
-    faces = [_faces(name)[0] for name in names]
-    entries = dataclasses.replace(entries, image=np.array([on_disk.get(face) or face for face in faces], object)[codes])
-    dataset = tally(entries, finder, _FIVE_POINTS, name="scut5500", ties="lower", must_find=False)
+    on_disk = np.array([_name_on_disk(_faces(name)[0], finder) for name in names], object)
+    dataset = tally(dataclasses.replace(votes, image=on_disk[codes]), finder, _FIVE_POINTS, "scut5500", "lower")
     faces = [_faces(file)[0] for file in dataset.files]
     groups = np.array([_GROUPS[face[:2]] for face in faces])
     return dataclasses.replace(dataset, groups=groups, official=_official_splits(folder, faces)).take(np.argsort(faces))
 
 
-def _first_release_names(names: list[str], finder: Finder) -> dict[str, str]:
-    """For images that are not there under their present names, what the first release called them."""
-    old = {new: first.lower() for first, new in _FIRST_RELEASE.items()}
-    faces = (_faces(name)[0] for name in names)
-    return {face: old[face[:2]] + face[2:] for face in faces if not finder.find(face)}
+def _name_on_disk(face: str, finder: Finder) -> str:
+    """The image's present name, or the first release's if only that is there."""
+    old = next(first.lower() for first, new in _FIRST_RELEASE.items() if new == face[:2]) + face[2:]
+    return old if not finder.matches(face) and finder.matches(old) else face
+
+
+def _read(paths: list[Path], finder: Finder, options: ReadOptions) -> Votes:
+    return table_votes(open_tables(paths, finder, options), finder, options)
 
 
 def _official_splits(folder: Path, faces: list[str]) -> dict[str, np.ndarray]:
@@ -96,19 +89,19 @@ def _official_splits(folder: Path, faces: list[str]) -> dict[str, np.ndarray]:
     return dict(sorted(official.items()))
 
 
-def _workbook_votes(workbook: Path, finder: Finder) -> Entries:
+def _workbook_votes(workbook: Path, finder: Finder) -> Votes:
     """The 330,000 rows take seconds to parse, so they are cached by the file's content."""
 
     def build(out: Path) -> None:
-        entries = table_entries(workbook, finder, ReadOptions(rating_column="Rating", rater_column="Rater"))
-        assert entries.rater is not None
-        (images, image), (raters, rater) = factorise(entries.image), factorise(entries.rater)
-        np.savez(out / "votes.npz", images=images, image=image, raters=raters, rater=rater, value=entries.value)
+        votes = _read([workbook], finder, _WORKBOOK_5500)
+        assert votes.rater is not None
+        (images, image), (raters, rater) = factorise(votes.image), factorise(votes.rater)
+        np.savez(out / "votes.npz", images=[*images], image=image, raters=[*raters], rater=rater, value=votes.value)
 
     key = digest(_CACHE_VERSION, hashlib.sha256(workbook.read_bytes()).hexdigest())
     with np.load(cached("workbooks", key, build) / "votes.npz") as stored:
         image, rater = (stored[f"{name}s"].astype(object)[stored[name]] for name in ("image", "rater"))
-        return Entries("votes", image, stored["value"], rater)
+        return Votes("votes", image, stored["value"], np.arange(len(image)), rater)
 
 
 def _workbook_500(folder: Path) -> Path | None:
@@ -122,9 +115,8 @@ def is_scut500(folder: Path) -> bool:
 def read_scut500(folder: Path, options: ReadOptions) -> Dataset:
     workbook = _workbook_500(folder)
     assert workbook is not None
-    images = folder / "Data_Collection"
-    finder = Finder(image_folder(options.images, images / images.name if (images / images.name).is_dir() else images))
-    entries = table_entries(workbook, finder, ReadOptions(image_column="#image", rating_column="Rating"))
+    finder = Finder(options.images, folder / "Data_Collection")
+    votes = _read([workbook], finder, ReadOptions(image_column="#image", rating_column="Rating"))
     notes = [f"Read SCUT-FBP's votes from {workbook}. {_TIES}"]
-    entries = dataclasses.replace(entries, image="SCUT-FBP-" + entries.image + ".jpg", notes=notes)
-    return tally(entries, finder, _FIVE_POINTS, name="scut500", ties="lower", must_find=False)
+    votes = dataclasses.replace(votes, image="SCUT-FBP-" + votes.image + ".jpg", notes=notes)
+    return tally(votes, finder, _FIVE_POINTS, "scut500", "lower")

@@ -1,1 +1,0 @@
-"""The readers behind `fbp_jax.data.read`, one job a module."""

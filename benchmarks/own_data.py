@@ -14,7 +14,7 @@ from PIL import Image, ImageEnhance, ImageFilter
 
 import fbp_jax
 from fbp_jax.data.dataset import Dataset
-from fbp_jax.data.read import read_dataset
+from fbp_jax.data.ratings.read import read_dataset
 from fbp_jax.sheets import write_csv
 
 _SNAPSHOTS = 1400

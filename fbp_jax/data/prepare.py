@@ -16,7 +16,9 @@ from ml_collections import ConfigDict
 from fbp_jax.data.dataset import Dataset
 from fbp_jax.data.framing import Framing, frame, learn_framing
 from fbp_jax.data.photos import open_photo
-from fbp_jax.data.read import ReadOptions, locate, read_dataset
+from fbp_jax.data.ratings.known.catalogue import locate
+from fbp_jax.data.ratings.options import ReadOptions
+from fbp_jax.data.ratings.read import read_dataset
 from fbp_jax.errors import FbpError, listing
 from fbp_jax.progress import Progress
 from fbp_jax.storage import cached, digest, write_json
@@ -33,6 +35,7 @@ class Prepared:
     framing: Framing  # how faces sit in these images; photos to be scored are framed alike
     file_hashes: np.ndarray  # [N] of the files' bytes
     pixel_hashes: np.ndarray  # [N] of the prepared pixels: equal for identical images
+    warnings: np.ndarray  # [N] str: why an image's framing is in doubt, or ""
     _folder: Path
     _record_of_row: np.ndarray
 
@@ -104,7 +107,7 @@ def prepare(dataset: Dataset, config: ConfigDict, framing: Framing | None = None
     good = np.flatnonzero(errors == "")
     kept = dataclasses.replace(dataset.take(good), notes=(*dataset.notes, *notes))
     hashes = (file_hashes[good].astype("U16"), pixel_hashes[good].astype("U16"))
-    return Prepared(kept, size, framing, *hashes, folder, good)
+    return Prepared(kept, size, framing, *hashes, warnings[good], folder, good)
 
 
 def _by_file(dataset: Dataset, remarks: np.ndarray, most: int = 50) -> str:

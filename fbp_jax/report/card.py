@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fbp_jax.data.readers.known import KNOWN
+from fbp_jax.data.ratings.known.catalogue import KNOWN
 from fbp_jax.data.splits import FINAL
 from fbp_jax.markup import element, join
 from fbp_jax.report.layout import Section

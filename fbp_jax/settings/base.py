@@ -6,10 +6,13 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from fbp_jax.data.read import ReadOptions
+from fbp_jax.data.ratings.options import ReadOptions
 
 # At their defaults these are left out of a stage's name, so that the checkpoints of earlier studies are still found.
-SINCE_FORMAT_2 = ("prior.second_backbone", "prior.second_weights", "prior.components", "prior.difficulty")
+SINCE_FORMAT_2 = (
+    *("prior.second_backbone", "prior.second_weights", "prior.components", "prior.difficulty"),
+    *("data.read.where", "data.read.more_tables"),
+)
 
 
 def base_config() -> ConfigDict:

@@ -6,14 +6,16 @@ import logging
 import sys
 from collections.abc import Callable, Sequence
 
-from fbp_jax import commands
-from fbp_jax.data.read import ReadOptions
+from fbp_jax import api, commands
+from fbp_jax.data.ratings.options import ReadOptions, flag, joined
 from fbp_jax.errors import FbpError, Stopped
 from fbp_jax.settings.methods import METHODS
 from fbp_jax.settings.presets import PRESETS
 
 _KEY = "--config."
-_DATA = "a table of ratings, a folder of class folders, or a known dataset's folder as downloaded"
+_DATA = "one or more tables of ratings, a folder of tables or of class folders, or a known dataset's folder"
+_READ_FLAGS = [field for field in dataclasses.fields(ReadOptions) if "help" in field.metadata]
+_REPEATABLE = ("where", "group_column", "ignore_columns")
 
 
 def _add_recipe(parser: argparse.ArgumentParser) -> None:
@@ -25,12 +27,13 @@ def _add_recipe(parser: argparse.ArgumentParser) -> None:
 
 def _add_reading(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("reading a table (needed only where it is ambiguous)")
-    for field in dataclasses.fields(ReadOptions):
-        flag, text = "--" + field.name.replace("_", "-"), field.metadata["help"].replace("%", "%%")
+    for field in _READ_FLAGS:
+        name, text = flag(field.name), field.metadata["help"].replace("%", "%%")
         if isinstance(field.default, bool):
-            group.add_argument(flag, action="store_true", help=text)
+            group.add_argument(name, action="store_true", help=text)
         else:
-            group.add_argument(flag, metavar=field.name.split("_")[-1].upper(), help=text)
+            action = "append" if field.name in _REPEATABLE else "store"
+            group.add_argument(name, action=action, metavar=field.name.split("_")[-1].upper(), help=text)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -47,21 +50,23 @@ def _parser() -> argparse.ArgumentParser:
         return sub
 
     sub = add(commands.train, "train")
-    sub.add_argument("--data", metavar="PATH", help=_DATA)
+    sub.add_argument("--data", dest="paths", metavar="PATH", nargs="+", action="extend", help=_DATA)
     sub.add_argument("--workdir", metavar="RUN", help="the run's folder (default: under runs/)")
     _add_recipe(sub)
 
     sub = add(commands.evaluate, "eval", run=True)
-    sub.add_argument("--data", metavar="PATH", help="score this set instead, leaving the run's own figures alone")
+    other = "score this set instead, leaving the run's own figures alone; repeat it for several tables"
+    sub.add_argument("--data", dest="paths", metavar="PATH", action="append", help=other)
     _add_reading(sub)
 
     sub = add(commands.prepare, "prepare")
-    sub.add_argument("data", metavar="PATH", help=_DATA)
+    sub.add_argument("paths", metavar="PATH", nargs="+", help=_DATA)
+    sub.add_argument("--out", metavar="FILE.csv", help="also write the data as it was read, a row for each image")
     sub.add_argument("--json", action="store_true", help="print one JSON object")
     _add_recipe(sub)
 
     sub = add(commands.fetch, "fetch")
-    sub.add_argument("--data", metavar="PATH", help=_DATA)
+    sub.add_argument("--data", dest="paths", metavar="PATH", nargs="+", action="extend", help=_DATA)
     _add_recipe(sub)
 
     sub = add(commands.predict, "predict", run=True)
@@ -98,7 +103,12 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     args = parser.parse_args(rest)
     if overrides and args.command not in (commands.train, commands.prepare, commands.fetch, commands.study):
         parser.error("a run's config is fixed, so this command takes no --config.KEY")
-    args.read = {f.name: given for f in dataclasses.fields(ReadOptions) if (given := getattr(args, f.name, None))}
+    args.read = {f.name: given for f in _READ_FLAGS if (given := getattr(args, f.name, None))}
+    for name in args.read.keys() & _REPEATABLE:  # A condition may hold commas; the others are lists already.
+        args.read[name] = joined(args.read[name]) if name == "where" else ",".join(args.read[name])
+    if "paths" in args:
+        args.data, more = api.data_paths(args.paths) if args.paths else (None, {})
+        args.read |= more
     args.overrides = overrides | {f"data.read.{name}": value for name, value in args.read.items()}
     return args
 

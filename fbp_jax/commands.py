@@ -2,11 +2,13 @@
 
 import json
 import logging
+import os
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 from ml_collections import ConfigDict
 
 from fbp_jax import api, predictions
@@ -42,10 +44,16 @@ def prepare(args: Namespace) -> None:
 
     config = _config(args)
     dataset = prepare.read(config)
+    out = _output_file(args.out, _reading_columns(dataset)) if args.out else None
+    if out and out.exists() and any(out.samefile(path) for path in map(os.path.expanduser, args.paths)):
+        raise FbpError(f"{args.out} is the table being read. Choose another --out.")
     try:
-        dataset = prepare.prepare(dataset, config).dataset
+        prepared = prepare.prepare(dataset, config)
+        dataset = prepared.dataset
     finally:  # What the ratings say is worth seeing even if images are missing.
         print(_describe_dataset(dataset, args.json))
+    if out:
+        _write_reading(out, dataset, prepared.warnings)
 
 
 def fetch(args: Namespace) -> None:
@@ -130,6 +138,20 @@ def _output_file(name: str, columns: Sequence[str]) -> Path:
             raise FbpError(f"{name} holds something else than this command's results. Choose another --out.")
     path.parent.mkdir(parents=True, exist_ok=True)
     return path
+
+
+def _reading_columns(dataset: Dataset) -> list[str]:
+    own = ["file", "path", "trait", "votes", "mean_rating"]
+    groups = [f"group {name}" if name in (*own, "warning") else name for name in dataset.groups_by_column]
+    return [*own, *groups, "warning"]
+
+
+def _write_reading(path: Path, dataset: Dataset, warnings: np.ndarray) -> None:
+    """The data as it was read, a row for each image."""
+    votes = [None] * len(dataset) if dataset.kind == "means" else dataset.votes.sum(1).astype(float).round(2).tolist()
+    own = [dataset.files, dataset.paths, [dataset.trait] * len(dataset), votes, dataset.scores.tolist()]
+    columns, rows = _reading_columns(dataset), zip(*own, *dataset.groups_by_column.values(), warnings, strict=True)
+    write_csv(path, columns, (dict(zip(columns, row, strict=True)) for row in rows))
 
 
 def _describe_dataset(dataset: Dataset, as_json: bool) -> str:

@@ -127,11 +127,10 @@ def summarise(data: Dataset, outputs: Mapping[str, np.ndarray]) -> dict[str, Any
     if "p_value" in outputs:
         summary["uncertainty"] = sample_figures(data.labels, outputs)
     if data.groups is not None:
-        members = {str(name): np.flatnonzero(data.groups == name) for name in np.unique(data.groups)}
         summary["groups"] = {
             name: {"images": len(rows), "majority_accuracy": float(majority_right[rows].mean())}
             | {which: figures(data, outputs, which, rows) for which in ("model", "prior")}
-            for name, rows in members.items()
+            for name, rows in data.group_rows.items()
         }
     return summary
 

@@ -147,10 +147,10 @@ def _confusion(data: Dataset, outputs: Arrays, found: dict[str, Any]) -> Section
 
 
 def _groups(data: Dataset, outputs: Arrays, found: dict[str, Any]) -> Section:
-    groups, rows = found["groups"], []
+    groups, group_rows, rows = found["groups"], data.group_rows, []
     keys = [key for key in ("pearson", "mae", "coverage") if key in found["model"]]
     for name in sorted(groups, key=lambda name: -groups[name]["images"])[:_MOST_GROUPS]:
-        group, members = groups[name], np.flatnonzero(data.groups == name)
+        group, members = groups[name], group_rows[name]
         accuracies = (group["model"]["accuracy"], group["prior"]["accuracy"], group["majority_accuracy"])
         rows.append(
             [

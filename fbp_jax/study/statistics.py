@@ -39,7 +39,7 @@ class Sample:
         return self.outputs["rows"]
 
     def of_group(self, name: str) -> Self:
-        rows = np.flatnonzero(np.asarray(self.data.groups) == name)
+        rows = self.data.group_rows[name]
         return type(self)(self.data.take(rows), {key: column[rows] for key, column in self.outputs.items()})
 
     def figures(self, rows: np.ndarray | slice = slice(None)) -> metrics.Figures:

@@ -3,8 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from fbp_jax.study import statistics
 from fbp_jax.study.columns import COLUMNS, OF_WHOLE_RUNS
 from fbp_jax.study.formats import Number, Table
@@ -110,9 +108,9 @@ def _numbers(figures: Mapping[str, Estimate], columns: Sequence[str]) -> dict[st
 
 
 def _groups(summary: Summary, columns: Sequence[str]) -> Iterator[dict[str, Any]]:
-    names = {str(name) for s in summary.samples if s.data.groups is not None for name in np.unique(s.data.groups)}
+    names = {name for s in summary.samples for name in s.data.group_rows}
     for name in sorted(names):
-        samples = [s.of_group(name) for s in summary.samples if name in np.asarray(s.data.groups)]
+        samples = [s.of_group(name) for s in summary.samples if name in s.data.group_rows]
         yield (
             _names(summary)
             | {"Group": name, "Images": statistics.count_images(samples)}

@@ -80,6 +80,5 @@ def _as_table(frame: Any) -> Path:
             text = frame.write_csv()
         except Exception as error:
             raise FbpError(f"The frame cannot be written as a table: {error}") from error
-    return (
-        cached("frames", digest(text), lambda folder: (folder / "frame.csv").write_bytes(text.encode())) / "frame.csv"
-    )
+    folder = cached("frames", digest(text), lambda new: (new / "frame.csv").write_bytes(text.encode()))
+    return folder / "frame.csv"

@@ -446,12 +446,21 @@ def test_names_that_fit_no_file_or_several():
         read("t.csv --images stim")
 
 
+def test_an_id_is_not_matched_to_a_stray_picture():
+    touch("figure_1.png", "figure_5.png", *(f"images/{n}.jpg" for n in range(1, 5)))
+    rows = [["image", "rating"], *([n, n % 3 + 1] for n in range(1, 6))]
+    assert read(write("t.csv", rows[:-1])).paths[0].endswith("images/1.jpg")
+    with pytest.raises(FbpError, match=r"'5' is only a part of .*figure_5"):
+        read(write("t.csv", rows))
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16"])
 def test_encodings(encoding):
     names = ["Søren.jpg", "façade.jpg", "größe.jpg"]
+    names += ["\u2116 5 \u56fe.jpg"] * (encoding != "cp1252")
     touch(*names)
     assert (
-        read(write("t.txt", [["image", "rating"], *zip(names, "123", strict=True)], encoding, "\t")).files.tolist()
+        read(write("t.txt", [["image", "rating"], *zip(names, "1234", strict=False)], encoding, "\t")).files.tolist()
         == names
     )
 

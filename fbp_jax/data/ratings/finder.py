@@ -62,8 +62,8 @@ class _Index:
             for word in set(words.split()):
                 self._by_word[word].append(path)
 
-    def find(self, name: str) -> list[str]:
-        """The files of this name; or, for an id without an extension, those that have it as whole words."""
+    def find(self, name: str, *, inside: bool = True) -> list[str]:
+        """The files of this name; or, for an id without an extension, those that have it `inside` as whole words."""
         wanted, folded = _words(name), fold(name).replace(".jpeg", ".jpg")
         holding = min((self._by_word.get(word, []) for word in wanted.split()), key=len, default=[])
         names = {path: os.path.basename(path) for path in holding if wanted in self.words[path]}
@@ -72,10 +72,11 @@ class _Index:
         found = found or [path for path in names if folded in spellings[path]]
         if found or has_image_suffix(name):
             return found
+        if (found := [path for path in names if self.words[path] == wanted]) or not inside:
+            return found
         if len(names) == len(self.words) > 2:  # A word of every file is no id, unless it comes again: 3 in 003_03.jpg.
             return [path for path in names if self.words[path].count(wanted) > 1]
-        found = [path for path in names if self.words[path] == wanted]
-        return found or [path for path, own in names.items() if folded in fold(own)] or [*names]
+        return [path for path, own in names.items() if folded in fold(own)] or [*names]
 
 
 class Finder:
@@ -102,7 +103,7 @@ class Finder:
         places = [(0, self.root), (0, *self._usual), (self._depth, self.root)]
         is_date = folders and name.isdecimal()
         for spelling, place in itertools.product(() if is_date else (name, _ADDED_PREFIX.sub("", name)), places):
-            if found := self._index(*place).find(spelling):
+            if found := self._index(*place).find(spelling, inside=place is places[-1]):
                 return [path for path in found if _in_its_folder(cell, path)] or found
         return []
 
@@ -119,6 +120,10 @@ class Finder:
         for path, rivals in claims.items():
             if path and len(rivals) > 1 and _are_different_images(rivals):
                 unclear |= {name: f"{some(rivals)} all fit {path}" for name in rivals if not _in_its_folder(name, path)}
+        # Where most names are whole file names, `1` does not mean `figure_1.png`.
+        partial = {n: files[0] for n, files in found.items() if files and _id(n) != _id(files[0])}
+        if len(partial) < len(claims) / 3:
+            unclear = {name: f"{name!r} is only a part of {path!r}" for name, path in partial.items()} | unclear
         text = f"{len(unclear):,} names do not fit one file each:\n{listing(unclear.values())}"
         if unclear and (not skip_unclear or len(unclear) == len(found)):
             advice = "Give --images a folder with only the rated images, write their paths, or pass --skip-missing."
@@ -130,12 +135,15 @@ class Finder:
         return ["" if name in unclear else (*found[name], path)[0] for name, path in zip(found, usual, strict=True)]
 
 
+def _id(cell: str) -> str:
+    return _words(_ADDED_PREFIX.sub("", os.path.basename(path_in(cell))))
+
+
 def _in_its_folder(cell: str, path: str) -> bool:
     return fold(path_in(cell)).split("/")[-2:-1] == fold(path).split(os.sep)[-2:-1]
 
 
 def _are_different_images(cells: list[str]) -> bool:
     """Whether names that fit one file are different ids, or lie in folders side by side, as a/1.jpg and b/1.jpg."""
-    paths = [path_in(cell).rpartition("/") for cell in cells]
-    folders, ids = {fold(p[0]) for p in paths if p[0]}, {_words(_ADDED_PREFIX.sub("", p[2])) for p in paths}
-    return len(ids) > 1 or len(set(map(os.path.dirname, folders))) < len(folders)
+    folders = {fold(os.path.dirname(path_in(cell))) for cell in cells} - {""}
+    return len(set(map(_id, cells))) > 1 or len(set(map(os.path.dirname, folders))) < len(folders)

@@ -29,9 +29,10 @@ def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
 
 def _per_image(path: Path, files: np.ndarray) -> np.ndarray:
     """[N] what a list of `<file> <number>` lines says of these images."""
-    listed = {Path(cells[0]).stem: cells[1] for _, cells in _rows(path) if len(cells) == 2 and cells[1].isdecimal()}
+    rows = (cells for _, cells in _rows(path) if len(cells) == 2 and cells[1].isdecimal())
+    listed = {Path(file).stem: str(int(number)) for file, number in rows}
     if absent := [file for file in files if Path(file).stem not in listed]:
-        raise FbpError(f"{path} has no line for {absent[0]} ({len(absent):,} such images). Download it again.")
+        raise FbpError(f"{path} has no line for {absent[0]} with a whole number after it. Download it again.")
     return np.array([listed[Path(file).stem] for file in files])
 
 

@@ -125,7 +125,7 @@ def _drop_other_rows(table: Table, columns: list[int]) -> None:
     for row, label in enumerate(map(words, labels)):
         signs = [SUMMARY_OR_NAME.fullmatch(label), uneven[row], row and sure[row - 1]]
         sure[row] |= bool(SUMMARY.fullmatch(label)) or sum(map(bool, signs)) > 1
-    if not (sure[-1] or table.options.layout) and (possible[-1] or (uneven[-1] and uneven.sum() == 1 < len(table) - 1)):
+    if not (sure[-1] or table.options.layout) and (possible[-1] or (uneven[-1] and uneven.sum() < 4 <= len(table))):
         advice = "If it is one, leave it out with --where or delete it. If it is a rater, pass --layout images"
         raise FbpError(f"{table.source}, {table.at(-1)} ({labels[-1]!r}) looks like a summary. {advice}.")
     table.drop(sure, f"summaries ({some(np.array(labels, object)[sure])})")

@@ -12,7 +12,7 @@ from PIL import Image
 
 import fbp_jax
 from fbp_jax.core.sheets import write_csv
-from fbp_jax.data.read import read_dataset
+from fbp_jax.data.ratings.read import read_dataset
 
 _IMAGES = 500
 _FACE = 0.7  # of a SCUT-FBP5500 photo's side

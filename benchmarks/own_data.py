@@ -16,7 +16,7 @@ import fbp_jax
 from fbp_jax.core.dataset import Dataset
 from fbp_jax.core.sheets import write_csv
 from fbp_jax.data.images.faces import find_faces
-from fbp_jax.data.read import read_dataset
+from fbp_jax.data.ratings.read import read_dataset
 
 _SNAPSHOTS = 1400
 _ALTERED = 100

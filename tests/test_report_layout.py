@@ -7,10 +7,10 @@ from importlib.resources import files
 
 import numpy as np
 import pytest
+from fbp_jax.analysis.report.layout import Section, figure, figures
 from PIL import Image
 
 from fbp_jax.analysis import charts
-from fbp_jax.analysis.report.layout import Section, figure, figures
 
 FIREFOX = shutil.which("firefox-esr") or shutil.which("firefox")
 

@@ -1,3 +1,4 @@
+import runpy
 from pathlib import Path
 
 import pytest
@@ -46,6 +47,20 @@ def test_every_method_goes_with_every_config(name):
         config = resolve(ROOT / "configs" / f"{name}.py", method=method)
         check_parts(config)
         assert config.method == method
+
+
+def test_the_papers_config_spells_out_the_installed_preset_and_can_be_edited(tmp_path):
+    path = ROOT / "configs/scut5500.py"
+    assert runpy.run_path(path)["PAPER"].keys() >= PAPER.keys() - {"data.val_share", "data.frame_faces"}
+    for method in METHODS:
+        assert flatten(resolve(path, method=method)) == flatten(resolve("scut5500", method=method))
+    (tmp_path / "mine.py").write_text(path.read_text().replace('"prior.epochs": 11', '"prior.epochs": 5'))
+    assert resolve(tmp_path / "mine.py", method="cd_loop").prior.epochs == 5
+
+
+def test_having_no_encoder_chooses_neither_the_denoiser_nor_the_split():
+    config = resolve(data="x.csv", method="fbp_diffusion", overrides={"diffusion.encoder": "none"})
+    assert (config.diffusion.denoiser, config.data.cross_validate_below) == ("timed", 0)
 
 
 def test_the_method_picks_the_parts_and_the_config_the_budget():

@@ -7,9 +7,10 @@ import contextlib
 import hashlib
 import itertools
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from fbp_jax.core.errors import FbpError
 from fbp_jax.core.storage import cache_dir, replacing
 
 log = logging.getLogger("fbp_jax")
@@ -26,6 +27,20 @@ def publishing(path: Path) -> Iterator[Path]:
         with contextlib.suppress(OSError):  # With no cache to write to, every file counts as edited.
             receipt.parent.mkdir(parents=True, exist_ok=True)
             receipt.touch()
+
+
+def output_file(name: str | Path, columns: Sequence[str]) -> Path:
+    """A path for a CSV file, checked before the work. It replaces only an earlier file of the same kind."""
+    path = Path(name).expanduser()
+    if path.exists() and not path.is_file():
+        raise FbpError(f"--out needs a file's name, and {name} is not one.")
+    if path.exists():
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            header = file.readline(10_000).strip().replace('"', "").split(",")
+        if path.stat().st_size and (header[:2], header[-1]) != ([*columns[:2]], columns[-1]):
+            raise FbpError(f"{name} holds more than this command's results. Choose another --out, or rename it.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
 
 
 def publish_text(path: Path, text: str) -> None:

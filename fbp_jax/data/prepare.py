@@ -20,8 +20,10 @@ from fbp_jax.core.storage import cached, digest, write_arrays, write_json
 from fbp_jax.data.images import copies
 from fbp_jax.data.images.framing import Framing, frame, learn_framing
 from fbp_jax.data.images.photos import open_photo
-from fbp_jax.data.read import ReadOptions, locate, read_dataset
+from fbp_jax.data.ratings.known.catalogue import locate
+from fbp_jax.data.ratings.read import read_dataset
 from fbp_jax.data.splits import count_linked, equal_pairs, units
+from fbp_jax.settings.reading import ReadOptions
 
 _VERSION = 2  # Part of the cache's key: raise it when the same files would give other pixels.
 
@@ -37,6 +39,7 @@ class Prepared:
     pixel_hashes: np.ndarray  # [N] of the prepared pixels: equal for identical images
     perceptual_hashes: np.ndarray  # [N, bytes] for finding their near copies in other data
     copy_pairs: np.ndarray  # [n, 2] rows that show the same picture
+    warnings: np.ndarray  # [N] str: why an image's framing is in doubt, or ""
     _folder: Path
     _record_of_row: np.ndarray
 
@@ -122,7 +125,9 @@ def prepare(dataset: Dataset, config: ConfigDict, framing: Framing | None = None
         examples = (f"{names[row]} and {names[first]}" for row, first in enumerate(unit) if row != first)
         notes.append(f"{count:,} images are copies or near copies, and are held out together:\n{listing(examples, 5)}")
     kept = dataclasses.replace(dataset.take(good), notes=(*dataset.notes, *notes))
-    return Prepared(kept, size, framing, file_hashes, pixel_hashes, perceptual_hashes, pairs, folder, good)
+    return Prepared(
+        kept, size, framing, file_hashes, pixel_hashes, perceptual_hashes, pairs, warnings[good], folder, good
+    )
 
 
 def _thumbnails(folder: Path, records: np.ndarray) -> Iterator[np.ndarray]:

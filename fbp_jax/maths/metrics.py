@@ -116,7 +116,7 @@ def summarise(data: Dataset, outputs: HeldOut) -> dict[str, Any]:
         of_samples = outputs.before.argmax(1), outputs.sample_probs, outputs.width, outputs.p_value
         summary["uncertainty"] = sample_metrics(data.labels, *of_samples)
     if data.groups is not None:
-        summary["groups"] = {str(name): of_rows(np.flatnonzero(data.groups == name)) for name in np.unique(data.groups)}
+        summary["groups"] = {name: of_rows(rows) for name, rows in data.group_rows.items()}
     return summary
 
 

@@ -28,17 +28,19 @@ from fbp_jax.model import build_model
 from fbp_jax.parts.diffusion_model import DiffusionModel
 from fbp_jax.runs import workdir
 from fbp_jax.runs.run import Run
+from fbp_jax.settings.data_source import Data, data_keys
 
 log = logging.getLogger("fbp_jax")
 
 
-def evaluate(run: Run, data: str | None = None, read_options: Mapping[str, Any] | None = None) -> dict[str, Any]:
+def evaluate(run: Run, data: Data | None = None, read_options: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """Restore the run and score its held-out images again; or score the unseen images of other `data`."""
     devices.start()
     config = run.config.copy_and_resolve_references()
     if data is not None:
-        config.data.path = str(Path(data).expanduser().absolute())
         config.data.read.update({name: type(value)() for name, value in config.data.read.items()})
+        config.update_from_flattened_dict(data_keys(data))
+        config.data.path = str(Path(config.data.path).expanduser().absolute())
     elif config.data.path and not Path(config.data.path).exists():
         raise FbpError(f"The run's data is no longer at {config.data.path}. Say where it is with --data PATH.")
     config.data.read.update(read_options or {})

@@ -4,9 +4,10 @@ import functools
 import logging
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -29,12 +30,50 @@ from fbp_jax.model import build_model, check_parts
 from fbp_jax.parts import paper
 from fbp_jax.parts.diffusion_model import DiffusionModel
 from fbp_jax.parts.interfaces import TrainingSet
-from fbp_jax.runs import evaluation, workdir
+from fbp_jax.runs import evaluation
+from fbp_jax.runs import workdir as run_folder
 from fbp_jax.runs.calibration import calibrate, out_of_fold
 from fbp_jax.runs.migrations import FORMAT
 from fbp_jax.runs.run import Run
+from fbp_jax.runs.summary import cautions
+from fbp_jax.settings.data_source import Data
+from fbp_jax.settings.resolve import idle_choices, resolve
 
 log = logging.getLogger("fbp_jax")
+
+
+def train(
+    config: ConfigDict | str | Path | None = None,
+    *,
+    data: Data | None = None,
+    workdir: str | Path | None = None,
+    method: str | None = None,
+    overrides: Mapping[str, Any] | None = None,
+) -> Run:
+    """Train and evaluate a model, as `fbp train` does. Called again, it resumes.
+
+    Args:
+        config: A preset's name, a config file or a config. The default is the recipe for one's own data if
+            there is `data`, and otherwise the demo.
+        data: A table of ratings, a list of tables, a folder of tables or of class folders, or a known dataset's
+            folder. Or a pandas or Polars frame, whose images are under `data.read.images` or the working directory.
+        workdir: The run's folder. The default is under `runs/`, named after the config or data and the method.
+        method: One of `fbp_jax.settings.methods.METHODS`.
+        overrides: Values by dotted key, such as `{"seed": 1, "data.read.images": "photos"}`.
+
+    Raises:
+        FbpError: If the input needs putting right. The message says how.
+    """
+    resolved = resolve(config, data=data, method=method, overrides=overrides)
+    for sentence in idle_choices(resolved):
+        log.warning("%s", sentence)
+    if workdir is None:
+        name = Path(resolved.data.path).stem if resolved.name == "own" else resolved.name
+        workdir = Path("runs", f"{name}-{method}" if method else name)
+    run = run_training(resolved, Path(workdir).expanduser().absolute())
+    for sentence in cautions(run.metrics):
+        log.warning("%s", sentence)
+    return run
 
 
 def run_training(config: ConfigDict, folder: Path, shared: Path | None = None) -> Run:
@@ -46,15 +85,15 @@ def run_training(config: ConfigDict, folder: Path, shared: Path | None = None) -
     with ExitStack() as stack:
 
         def claim() -> None:
-            stack.enter_context(workdir.exclusive(folder))
-            workdir.require_same_config(folder, config)
+            stack.enter_context(run_folder.exclusive(folder))
+            run_folder.require_same_config(folder, config)
 
         devices.on_main(claim)
         earlier = Run(folder) if devices.largest((folder / "run.json").exists()) else None
         prepared = prepare(dataset, config, earlier.framing if earlier else None)
         if earlier:
-            workdir.require_same_data(earlier, prepared, "Choose another --workdir.")
-            devices.on_main(lambda: workdir.update(folder, config=config.to_dict()))
+            run_folder.require_same_data(earlier, prepared, "Choose another --workdir.")
+            devices.on_main(lambda: run_folder.update(folder, config=config.to_dict()))
         model, seconds = build_model(config, prepared.dataset.scale), {}
         backbones = functools.cache(lambda: starting_weights(config))
 
@@ -69,12 +108,12 @@ def run_training(config: ConfigDict, folder: Path, shared: Path | None = None) -
         if earlier and devices.largest((folder / "checkpoint").exists()):
             if not devices.largest(not _is_up_to_date(earlier, prepared)):
                 log.info("The run in %s has finished already.", folder)
-                devices.on_main(lambda: workdir.store_data(folder, prepared))
+                devices.on_main(lambda: run_folder.store_data(folder, prepared))
                 return Run(folder)
         else:
             if earlier and earlier.finished:
                 log.warning("The run in %s has lost its checkpoint, and is trained again.", folder)
-                devices.on_main(lambda: workdir.update(folder, finished=False))
+                devices.on_main(lambda: run_folder.update(folder, finished=False))
             with devices.one_blas_thread():
                 _train(config, folder, shared, inputs, model, backbones, seconds)
         evaluation.evaluate_own_data(Run(folder), model, inputs)
@@ -89,7 +128,7 @@ def _is_up_to_date(run: Run, prepared: Prepared) -> bool:
         _ = run.metrics, run.arrays("outputs")
     except FbpError:
         return False
-    return run.finished and (run.folder / "predictions.csv").exists() and workdir.is_current(run, prepared.dataset)
+    return run.finished and (run.folder / "predictions.csv").exists() and run_folder.is_current(run, prepared.dataset)
 
 
 def _train(
@@ -106,7 +145,7 @@ def _train(
     ratings = thin_votes(prepared.dataset, config.data.votes_per_image, config.seed)
     unit, splits = _split(config, folder, inputs, frozen=model.prior.input == "features")
     weights, start = dict(backbones()) if model.prior.input == "features" else {}, backbones()["backbone"]
-    devices.on_main(lambda: workdir.begin(folder, config, prepared, splits))
+    devices.on_main(lambda: run_folder.begin(folder, config, prepared, splits))
 
     dtype = devices.training_dtype(config.precision)
     learning = model if dtype == np.float32 else build_model(config, ratings.scale, dtype)
@@ -123,7 +162,7 @@ def _train(
         for_audit = {"rows": splits[FINAL].known, "probs": held_out.probs, "score": held_out.score}
         write_arrays(folder / "out_of_fold.npz", for_audit)
         write_arrays(folder / "units.npz", {"unit": unit})
-        workdir.update(folder, format=FORMAT, version=VERSION, seconds=seconds, devices=jax.device_count())
+        run_folder.update(folder, format=FORMAT, version=VERSION, seconds=seconds, devices=jax.device_count())
         checkpoints.save(folder / "checkpoint", weights)
 
     devices.on_main(store)
@@ -154,5 +193,5 @@ def _split(config: ConfigDict, folder: Path, inputs: Inputs, *, frozen: bool) ->
 
 
 def _finish(folder: Path) -> None:
-    workdir.update(folder, finished=True)
+    run_folder.update(folder, finished=True)
     shutil.rmtree(folder / "resume", ignore_errors=True)

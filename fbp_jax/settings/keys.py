@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from fbp_jax.core.errors import FbpError
-from fbp_jax.data.read import ReadOptions
+from fbp_jax.settings.reading import ReadOptions
 
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _TYPES = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
@@ -112,7 +112,7 @@ KEYS: dict[str, Key] = {
     "data.resident_mb": Key(1000, "Images stay on the device up to this size, and else stream", affects="nothing"),
     **{
         f"data.read.{field.name}": Key(
-            field.default, field.metadata["help"], affects="nothing" if field.name == "images" else "data"
+            field.default, field.metadata.get("help", ""), affects="nothing" if field.name == "images" else "data"
         )
         for field in dataclasses.fields(ReadOptions)
     },

@@ -1,5 +1,6 @@
 """The shipped recipes. The files in `configs/` are thin entry points to these."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -58,8 +59,15 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 
 
-def preset(name: str) -> ConfigDict:
-    """A fresh copy of a shipped recipe."""
+def preset(name: str, spelled_out: Mapping[str, Any] | None = None) -> ConfigDict:
+    """A fresh copy of a shipped recipe.
+
+    `spelled_out` repeats its values for a reader to edit. Only those that were changed count as chosen, so that
+    another method still brings its own budget.
+    """
     values = {"name": name} | PRESETS[name]
     method = values.pop("method", DEFAULTS["method"])
-    return from_layers(Layers(method_layer(method), values, {}))
+    layers = Layers(method_layer(method), values, {})
+    config = from_layers(layers)
+    config.update_from_flattened_dict({k: v for k, v in (spelled_out or {}).items() if v != layers.values.get(k)})
+    return config

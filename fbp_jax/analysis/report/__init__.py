@@ -13,7 +13,7 @@ from fbp_jax.core.errors import FbpError
 from fbp_jax.core.publishing import publish_text
 from fbp_jax.data.images.photos import open_photo
 from fbp_jax.data.prepare import file_hash
-from fbp_jax.data.readers.known import KNOWN
+from fbp_jax.data.ratings.known.catalogue import KNOWN
 from fbp_jax.data.splits import FINAL
 from fbp_jax.runs.run import Run
 from fbp_jax.runs.summary import cautions
@@ -58,8 +58,7 @@ def _group_means(run: Run) -> dict[str, tuple[float, float]]:
     if run.held_out is None or run.dataset.groups is None:
         return {}
     data, score = run.dataset.take(run.held_out.rows), run.held_out.score
-    members = {name: data.groups == name for name in run.metrics["groups"]}
-    return {name: (data.scores[rows].mean(), score[rows].mean()) for name, rows in members.items()}
+    return {name: (data.scores[rows].mean(), score[rows].mean()) for name, rows in data.group_rows.items()}
 
 
 def _thumbnails(run: Run, rows: np.ndarray) -> list[str | None]:

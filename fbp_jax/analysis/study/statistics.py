@@ -42,7 +42,7 @@ class Sample:
         return self.outputs.rows
 
     def of_group(self, name: str) -> Self:
-        rows = np.flatnonzero(np.asarray(self.data.groups) == name)
+        rows = self.data.group_rows[name]
         return type(self)(self.data.take(rows), self.outputs.take(rows))
 
     def metrics(self, rows: np.ndarray | slice = slice(None)) -> Metrics:

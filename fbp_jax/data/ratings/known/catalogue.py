@@ -7,9 +7,9 @@ from pathlib import Path
 
 from fbp_jax.core.dataset import Dataset
 from fbp_jax.core.errors import FbpError, listing
-from fbp_jax.data.readers import celeba, lsafbd, scut
-from fbp_jax.data.readers.folders import subfolders
-from fbp_jax.data.readers.options import ReadOptions
+from fbp_jax.data.ratings.known import celeba, lsafbd, scut
+from fbp_jax.data.ratings.layouts.folders import subfolders
+from fbp_jax.settings.reading import ReadOptions
 
 
 @dataclass(frozen=True)

@@ -11,19 +11,19 @@ from ml_collections import ConfigDict
 
 from fbp_jax.core.dataset import Scale
 from fbp_jax.core.errors import FbpError
-from fbp_jax.engine.features import summary_width
 from fbp_jax.maths.diffusion import Schedule
 from fbp_jax.models.backbones import BACKBONES
 from fbp_jax.models.denoiser import Denoiser, ImageEncoding, VelocityDenoiser
+from fbp_jax.models.network import ImageNetwork
 from fbp_jax.parts.diffusion_model import DiffusionModel
 from fbp_jax.parts.frozen_prior import FeaturePrior, RidgePrior
 from fbp_jax.parts.histogram_target import HistogramTarget
-from fbp_jax.parts.interfaces import Prior, PriorBackbone, Target
+from fbp_jax.parts.interfaces import Prior, Target
 from fbp_jax.parts.label_targets import NeighbourTarget, OneHotTarget
 from fbp_jax.parts.losses import LOSSES
 from fbp_jax.parts.trained_prior import ClassifierPrior, DualPrior
 
-PRIORS: dict[str, Callable[[ConfigDict, Scale, PriorBackbone], Prior]] = {
+PRIORS: dict[str, Callable[[ConfigDict, Scale, Callable[[], ImageNetwork]], Prior]] = {
     "classifier": ClassifierPrior,
     "dual": DualPrior,
     "ridge": RidgePrior,
@@ -65,7 +65,7 @@ def build_model(config: ConfigDict, scale: Scale, dtype: DTypeLike = jnp.float32
 
 def build_prior(config: ConfigDict, scale: Scale, dtype: DTypeLike = jnp.float32) -> Prior:
     build = functools.partial(_choose(BACKBONES, config, "prior.backbone").build, small=config.miniature, dtype=dtype)
-    return _choose(PRIORS, config, "prior.kind")(config.prior, scale, PriorBackbone(build, summary_width(config)))
+    return _choose(PRIORS, config, "prior.kind")(config.prior, scale, build)
 
 
 def check_parts(config: ConfigDict) -> None:

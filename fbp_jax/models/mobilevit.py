@@ -10,10 +10,10 @@ from einops import rearrange
 from jax import Array
 from jax.typing import DTypeLike
 
-from fbp_jax.models.layers import Attention, BatchNorm, Conv, Dense
+from fbp_jax.models.layers import Attention, BatchNorm, Conv, TransformerLayer
 
 
-class Stage(NamedTuple):
+class BlockGroup(NamedTuple):
     """Inverted residuals, the first with the stride; then a transformer block if `depth` is not 0."""
 
     features: int
@@ -68,18 +68,6 @@ class InvertedResidual(nn.Module):
         return x + y if self.stride == 1 and x.shape == y.shape else y
 
 
-class TransformerLayer(nn.Module):
-    heads: int
-    dtype: DTypeLike
-
-    @nn.compact
-    def __call__(self, tokens: Array) -> Array:
-        width = tokens.shape[-1]
-        tokens += Attention(self.heads, self.dtype, name="attn")(nn.LayerNorm(1e-5, name="norm1")(tokens))
-        hidden = Dense(2 * width, dtype=self.dtype, name="fc1")(nn.LayerNorm(1e-5, name="norm2")(tokens))
-        return tokens + Dense(width, dtype=self.dtype, name="fc2")(nn.silu(hidden))
-
-
 class TransformerBlock(nn.Module):
     """Local features by convolution, global ones by attention, and their fusion with the input."""
 
@@ -96,8 +84,9 @@ class TransformerBlock(nn.Module):
         y = conv(3, name="conv_kxk")(x, train)
         y = Conv(self.token_width, 1, dtype=self.dtype, name="conv_1x1")(y)
         tokens = unfold(resize(y, even_height, even_width))
+        layer = partial(TransformerLayer, partial(Attention, self.heads), 2 * self.token_width, nn.silu)
         for index in range(self.depth):
-            tokens = TransformerLayer(self.heads, self.dtype, name=f"transformer_{index}")(tokens)
+            tokens = layer(dtype=self.dtype, name=f"transformer_{index}")(tokens)
         y = resize(fold(nn.LayerNorm(1e-5, name="norm")(tokens), even_height), height, width)
         y = conv(1, name="conv_proj")(y, train)
         return conv(3, name="conv_fusion")(jnp.concatenate([x, y], axis=-1), train)
@@ -107,12 +96,12 @@ class MobileViT(nn.Module):
     """RGB in [0, 1], [B, H, W, 3] -> [B, H/32, W/32, 384]. The pixels are not standardised."""
 
     stem: int = 16
-    stages: tuple[Stage, ...] = (
-        Stage(32, stride=1),
-        Stage(48, stride=2, residuals=3),
-        Stage(64, stride=2, token_width=96, depth=2),
-        Stage(80, stride=2, token_width=120, depth=4),
-        Stage(96, stride=2, token_width=144, depth=3),
+    groups: tuple[BlockGroup, ...] = (
+        BlockGroup(32, stride=1),
+        BlockGroup(48, stride=2, residuals=3),
+        BlockGroup(64, stride=2, token_width=96, depth=2),
+        BlockGroup(80, stride=2, token_width=120, depth=4),
+        BlockGroup(96, stride=2, token_width=144, depth=3),
     )
     features: int = 384
     expansion: int = 4
@@ -122,13 +111,13 @@ class MobileViT(nn.Module):
     @nn.compact
     def __call__(self, images: Array, train: bool) -> Array:
         x = ConvBN(self.stem, 3, stride=2, dtype=self.dtype, name="stem")(images, train)
-        for i, stage in enumerate(self.stages):
-            for j in range(stage.residuals):
-                stride = 1 if j else stage.stride
-                x = InvertedResidual(stage.features, stride, self.expansion, self.dtype, name=f"stages_{i}_{j}")(
+        for i, group in enumerate(self.groups):
+            for j in range(group.residuals):
+                stride = 1 if j else group.stride
+                x = InvertedResidual(group.features, stride, self.expansion, self.dtype, name=f"stages_{i}_{j}")(
                     x, train
                 )
-            if stage.depth:
-                name = f"stages_{i}_{stage.residuals}"
-                x = TransformerBlock(stage.token_width, stage.depth, self.heads, self.dtype, name=name)(x, train)
-        return ConvBN(self.features, 1, dtype=self.dtype, name="final_conv")(x, train).astype(jnp.float32)
+            if group.depth:
+                name = f"stages_{i}_{group.residuals}"
+                x = TransformerBlock(group.token_width, group.depth, self.heads, self.dtype, name=name)(x, train)
+        return ConvBN(self.features, 1, dtype=self.dtype, name="final_conv")(x, train)

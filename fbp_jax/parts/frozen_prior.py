@@ -1,5 +1,7 @@
 """Priors on frozen features: a ridge regression, and a head that calibrates it on held-out predictions."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,7 +15,8 @@ from fbp_jax.engine.optimizers import Tree
 from fbp_jax.maths import expansion
 from fbp_jax.maths.heads import LINEAR, SOFTMAX, cross_fit
 from fbp_jax.maths.ridge import Ridge
-from fbp_jax.parts.interfaces import Array, FittedPrior, Prior, PriorBackbone, PriorOutput, TrainingSet
+from fbp_jax.models.network import ImageNetwork
+from fbp_jax.parts.interfaces import Array, FittedPrior, Prior, PriorOutput, TrainingSet
 
 _KNOTS = np.linspace(-2, 2, 5, dtype=np.float32)  # in standard deviations of the scores
 _DIFFICULTIES = (0.5, 2)
@@ -34,8 +37,8 @@ class RidgePrior(Prior):
 
     input: Input = "features"
 
-    def __init__(self, settings: ConfigDict, scale: Scale, backbone: PriorBackbone) -> None:
-        self.settings, self.scale, self.width = settings, scale, backbone.width
+    def __init__(self, settings: ConfigDict, scale: Scale, backbone: Callable[[], ImageNetwork]) -> None:
+        self.settings, self.scale, self.width = settings, scale, backbone().width
 
     def predict(self, variables: Tree, inputs: jax.Array) -> PriorOutput:
         features = inputs.astype(jnp.float32)

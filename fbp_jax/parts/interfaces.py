@@ -49,7 +49,7 @@ class Learner(NamedTuple):
 
 
 class Prior(Protocol):
-    """Made as `Prior(config.prior, scale, backbone)`, where `backbone` is a `PriorBackbone`."""
+    """Made as `Prior(config.prior, scale, backbone)`, where `backbone()` builds an `ImageNetwork`."""
 
     input: Input
 
@@ -62,11 +62,6 @@ class Prior(Protocol):
     def learner(self, steps: int) -> Learner | None:
         """How to go on learning while the denoiser trains, if this prior does."""
         return None
-
-
-class PriorBackbone(NamedTuple):
-    build: Callable[[], Any]  # a new Flax module, in the precision of the model
-    width: int  # how many of the leading frozen features describe the whole image
 
 
 class TargetBatch(NamedTuple):

@@ -1,6 +1,7 @@
 """Priors that are fine-tuned on the labels: the paper's classifier, and DiffMIC's two streams."""
 
 import functools
+from collections.abc import Callable
 
 import flax.linen as nn
 import jax
@@ -14,7 +15,8 @@ from fbp_jax.engine.feed import Batch, Input, example_batch
 from fbp_jax.engine.loop import Stage, Trainer
 from fbp_jax.engine.optimizers import Metrics, Tree, gradient_step, half_cosine, optimizer, train_state
 from fbp_jax.models.classifiers import Classifier, DualGuidance
-from fbp_jax.parts.interfaces import FittedPrior, Learner, Prior, PriorBackbone, PriorOutput, TrainingSet
+from fbp_jax.models.network import ImageNetwork
+from fbp_jax.parts.interfaces import FittedPrior, Learner, Prior, PriorOutput, TrainingSet
 
 
 class ClassifierPrior(Prior):
@@ -23,11 +25,11 @@ class ClassifierPrior(Prior):
     input: Input = "image"
     backbones: tuple[str, ...] = ("backbone",)
 
-    def __init__(self, settings: ConfigDict, scale: Scale, backbone: PriorBackbone) -> None:
+    def __init__(self, settings: ConfigDict, scale: Scale, backbone: Callable[[], ImageNetwork]) -> None:
         self.settings, self.scale = settings, scale
-        self.network = self.build(*(backbone.build() for _ in self.backbones))
+        self.network = self.build(*(backbone() for _ in self.backbones))
 
-    def build(self, *backbones: nn.Module) -> nn.Module:
+    def build(self, *backbones: ImageNetwork) -> nn.Module:
         return Classifier(backbones[0], len(self.scale))
 
     def predict(self, variables: Tree, inputs: jax.Array) -> PriorOutput:
@@ -73,7 +75,7 @@ class DualPrior(ClassifierPrior):
 
     backbones = ("backbone", "local_backbone")
 
-    def build(self, *backbones: nn.Module) -> nn.Module:
+    def build(self, *backbones: ImageNetwork) -> nn.Module:
         return DualGuidance(backbones[0], backbones[1], len(self.scale))
 
     def learner(self, steps: int) -> Learner:

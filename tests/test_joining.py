@@ -75,7 +75,7 @@ def test_more_processes_than_gpus_is_an_error():
 
 
 def test_a_gpu_that_jax_cannot_use_is_an_error(tmp_path):
-    hide = "from fbp_jax import devices; devices.on_cpu = lambda: True; jax.config.update('jax_platforms', '')"
+    hide = "from fbp_jax.engine import devices; devices.on_cpu = lambda: True; jax.config.update('jax_platforms', '')"
     assert "jax[cuda12]" in Job(hide + fbp("train", "--workdir", tmp_path / "run"), CARDS="a").finish(1)
 
 

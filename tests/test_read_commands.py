@@ -1,7 +1,6 @@
 """Reading through `fbp prepare --out` and `fbp_jax.train`."""
 
 import json
-import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,6 +13,7 @@ import fbp_jax
 from fbp_jax.apps.cli import main
 from fbp_jax.core.dataset import Dataset
 from fbp_jax.data.prepare import read
+from fbp_jax.runs import training
 from fbp_jax.settings.resolve import from_stored
 
 TABLE = "photo,rater,warmth,sex,site\na,x,1,f,Oulu\na,y,2,f,Oulu\nb,x,4,m,Oulu\nc,x,5,f,Pune\n"
@@ -30,8 +30,8 @@ def study(tmp_path, monkeypatch):
 @pytest.fixture
 def config_of(monkeypatch):
     """`fbp_jax.train`, stopped where training would start. It returns the config, as a run stores it."""
-    pipeline = SimpleNamespace(run_training=lambda config, folder: from_stored(json.loads(config.to_json())))
-    monkeypatch.setitem(sys.modules, "fbp_jax.runs.training", pipeline)
+    monkeypatch.setattr(training, "run_training", lambda config, *_, **__: from_stored(json.loads(config.to_json())))
+    monkeypatch.setattr(training, "_warn_of", lambda run: None)
     return fbp_jax.train
 
 

@@ -11,12 +11,13 @@ import numpy as np
 import pytest
 from test_read_folders import write_workbook
 
-from fbp_jax.apps.cli import _parse
+from fbp_jax.apps import cli
+from fbp_jax.apps.arguments import _parse
 from fbp_jax.core.dataset import Dataset
 from fbp_jax.core.errors import FbpError
+from fbp_jax.data import prepare
 from fbp_jax.data.ratings import tables
-from fbp_jax.data.ratings.read import Source, read_dataset
-from fbp_jax.settings.reading import ReadOptions
+from fbp_jax.data.ratings.read import Source
 
 _rng = np.random.default_rng(1)
 FILES = [f"f{i:02}.jpg" for i in range(1, 21)]
@@ -72,7 +73,7 @@ def workbook(path, sheets):
 def read(command):
     """The dataset that `fbp prepare` reads with these arguments."""
     args = _parse(["prepare", *shlex.split(command)])
-    return read_dataset(Path(args.data), ReadOptions(**args.read))
+    return prepare.read(cli._config(args))
 
 
 def assert_is_the_panel(dataset, raters=None):

@@ -7,10 +7,10 @@ from importlib.resources import files
 
 import numpy as np
 import pytest
-from fbp_jax.analysis.report.layout import Section, figure, figures
 from PIL import Image
 
-from fbp_jax.analysis import charts
+from fbp_jax.analysis import charts, pages
+from fbp_jax.analysis.report.plots import Plot
 
 FIREFOX = shutil.which("firefox-esr") or shutil.which("firefox")
 
@@ -18,10 +18,11 @@ FIREFOX = shutil.which("firefox-esr") or shutil.which("firefox")
 @pytest.mark.skipif(not FIREFOX, reason="needs Firefox")
 def test_captions_do_not_cover_charts_in_firefox(tmp_path):
     chart = charts.line_chart({"line": ([0, 1], [0, 1])}, title="Title", x_label="Axis")
-    section = Section("Section", figures(figure(chart, "Short."), figure(chart, "Long. " * 40))).markup()
+    figures = pages._ENVIRONMENT.get_template("parts.html").module.figures
+    section = f"<section>{figures([Plot(chart, 'Short.'), Plot(chart, 'Long. ' * 40)])}</section>"
     # Charts are painted black and captions a see-through red, so that any overlap is dark red.
     paint = "svg { filter: brightness(0) } figcaption { position: relative; color: transparent; background: #f008 }"
-    style = (files("fbp_jax.analysis.report") / "style.css").read_text()
+    style = (files("fbp_jax.analysis") / "templates/style.css").read_text()
     (tmp_path / "page.html").write_text(f"<!doctype html><style>{style}{paint}</style><main>{section}</main>")
     shot = ["--window-size=1100,800", "--screenshot", tmp_path / "page.png", (tmp_path / "page.html").as_uri()]
     subprocess.run([FIREFOX, "--headless", "--offline", *shot], env=os.environ | {"HOME": str(tmp_path)}, check=True)

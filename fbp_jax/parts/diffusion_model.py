@@ -51,12 +51,13 @@ class DiffusionModel:
         """For rows that the prior was fitted to, its `held_out` outputs can take the place of new ones."""
         placed = devices.place({name: weights[name] for name in self.WEIGHTS})
 
-        def predict(batch: Batch) -> tuple[PriorOutput, Samples]:
+        def predict(batch: Batch) -> tuple[PriorOutput | None, Samples]:
             prior, samples = self.predict_batch(placed, batch, batch["held_out"])
-            return prior._replace(embedding=None), samples
+            return None if held_out else prior._replace(embedding=None), samples
 
         names = self.encoder_inputs if held_out else (*self.encoder_inputs, self.prior.input)
-        return map_rows("Sampling", predict, rows, inputs.columns(*names) | {"held_out": held_out})
+        prior, samples = map_rows("Sampling", predict, rows, inputs.columns(*names) | {"held_out": held_out})
+        return prior or jax.tree.map(lambda column: column[rows], held_out), samples
 
     def predict_batch(
         self, weights: Tree, batch: Batch, prior: PriorOutput | None = None

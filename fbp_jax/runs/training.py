@@ -71,9 +71,13 @@ def train(
         name = Path(resolved.data.path).stem if resolved.name == "own" else resolved.name
         workdir = Path("runs", f"{name}-{method}" if method else name)
     run = run_training(resolved, Path(workdir).expanduser().absolute())
+    _warn_of(run)
+    return run
+
+
+def _warn_of(run: Run) -> None:
     for sentence in cautions(run.metrics):
         log.warning("%s", sentence)
-    return run
 
 
 def run_training(config: ConfigDict, folder: Path, shared: Path | None = None) -> Run:

@@ -12,10 +12,10 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from fbp_jax.data.prepare import prepare, read
+from fbp_jax.data.prepare import prepare
 from fbp_jax.data.splits import Split
+from fbp_jax.data.traits import read_traits
 from fbp_jax.engine import devices
-from fbp_jax.engine.feature_cache import cached_features
 from fbp_jax.engine.features import extract, starting_weights
 from fbp_jax.engine.feed import Images, Inputs, map_batches
 from fbp_jax.engine.journal import Journal
@@ -30,9 +30,9 @@ def paper_recipe(table: Path, precision: str, **overrides: Any) -> tuple[ConfigD
     """The paper's recipe from random weights, training on every image of the table."""
     devices.start()
     config = resolve("scut5500", data=table, overrides=overrides | {"prior.weights": "none", "precision": precision})
-    prepared = prepare(read(config), config)
+    prepared = prepare(read_traits(config)[0], config)
     rows = np.arange(len(prepared.dataset))
-    inputs = Inputs(Images(prepared, config.data.resident_mb), functools.partial(cached_features, config, {}))
+    inputs = Inputs(Images(prepared, config.data.resident_mb), lambda: rows)
     return config, TrainingSet(prepared.dataset, inputs, rows, Split(rows, rows[:0], rows[:0]))
 
 

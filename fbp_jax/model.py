@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
-import flax.linen as nn
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 from ml_collections import ConfigDict
@@ -46,14 +45,16 @@ def build_model(config: ConfigDict, scale: Scale, dtype: DTypeLike = jnp.float32
     if settings.encoder != "none":
         backbone = _choose(BACKBONES, config, "diffusion.encoder").build(small=config.miniature, dtype=dtype)
         encoder = ImageEncoding(backbone, settings.width, settings.encoder_image_size, dtype)
-    denoiser: nn.Module = Denoiser(encoder, target.size, settings.width, settings.num_steps, dtype)
-    if settings.denoiser == "velocity":
-        denoiser = VelocityDenoiser(target.size, settings.width, schedule)
+    denoisers = {
+        "timed": Denoiser(encoder, target.size, settings.width, settings.num_steps, dtype),
+        "velocity": VelocityDenoiser(target.size, settings.width, schedule),
+        "none": None,
+    }
     return DiffusionModel(
         prior=build_prior(config, scale, dtype),
         target=target,
-        denoiser=denoiser,
-        encoder_inputs=("image",) if encoder else (),
+        denoiser=denoisers[settings.denoiser],
+        encoder_inputs=("image",) if settings.encoder != "none" else (),
         loss=lambda trial: LOSSES[settings.loss](trial),  # A run opens without a loss that the user added.
         readout=target.readout(config.correction, scale),
         schedule=schedule,
@@ -81,8 +82,8 @@ def check_parts(config: ConfigDict) -> None:
         raise FbpError("diffusion.loss=mmd needs the two streams of prior.kind=dual.")
     if settings.target == "histogram" and (prior.kind != "ridge" or settings.loss == "harmonic"):
         raise FbpError("diffusion.target=histogram needs prior.kind=ridge, and the noise or velocity loss.")
-    if settings.denoiser == "velocity" and settings.encoder != "none":
-        raise FbpError("diffusion.denoiser=velocity has no encoder. Set it to timed, or diffusion.encoder to none.")
+    if settings.denoiser != "timed" and settings.encoder != "none":
+        raise FbpError("Only diffusion.denoiser=timed has an encoder. Set that, or diffusion.encoder to none.")
     if config.miniature and prior.weights != "none":
         raise FbpError("Miniature networks have no pretrained weights. Add --config.miniature=false.")
 

@@ -11,7 +11,9 @@ def key_table():
     for name, key in KEYS.items():
         if not name.startswith("data.read."):
             mark = " †" if key.affects == "nothing" else ""
-            meaning = key.meaning + (f". Used if {key.use.when}" if key.use else "")
+            meaning = key.meaning + (
+                f". Used if {key.use.when}" if key.use and "denoiser is not none" not in key.use.when else ""
+            )
             lines.append(f"| `{name}`{mark} | {str(key.default).lower()} | {key.allowed} | {meaning} |")
     return "\n".join(lines) + "\n"
 

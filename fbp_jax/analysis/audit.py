@@ -1,106 +1,122 @@
-"""Ranking a run's training labels by doubt. It reads the run's folder alone, and changes no data."""
+"""Ranking a run's training images by how unlikely their votes are. It reads the run's folder alone."""
 
+import heapq
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.special import expit
 
+from fbp_jax.core.publishing import has_columns
 from fbp_jax.core.sheets import write_csv
 from fbp_jax.maths import raters
-from fbp_jax.maths.doubt import majority_chances
+from fbp_jax.maths.calibration import class_chances
+from fbp_jax.maths.votes import error_guess, vote_table, weigh
 from fbp_jax.runs.run import Run
 from fbp_jax.settings.config import backbones
 
-COLUMNS = ("file", "label", "suggested", "probability", "doubt", "votes", "mean_rating", "predicted_score")
+COLUMNS = (
+    *("file", "label", "suggested", "probability", "doubt", "votes", "mean_rating", "predicted_score"),
+    *("surprise", "note"),
+)
 
 _MOST_PRINTED = 5
+_OUTLIER_SHARE, _OUTLIER_SPREAD = 0.05, 3  # Doubt assumes that so many images stray so many times as far.
+_THIN_IMAGES, _THIN_SHARE = 10, 0.02  # A class with fewer images than either is thin.
 
 
 class Audit:
-    """`data` holds the images whose ratings the run could use. The arrays have one entry for each."""
+    """Of one trait. `data` holds the images whose ratings the run could use. The arrays have an entry for each."""
 
     def __init__(self, run: Run) -> None:
         out_of_fold, everything = run.arrays("out_of_fold"), run.training_dataset
-        self.data, self.score = everything.take(out_of_fold["rows"]), out_of_fold["score"]
-        self.chances = majority_chances(self.data.votes, out_of_fold["probs"], self.score)
-        self.doubt = 1 - self.chances[np.arange(len(self.data)), self.data.labels]
-        self.suggested = self.chances.argmax(1)
-        self.order = np.argsort(-self.doubt, kind="stable")
-        self.predictor = _describe_predictor(run, out_of_fold["probs"].argmax(1), self.data.labels)
+        self.trait, self.rows_in_run, self.score = run.trait, out_of_fold["rows"], out_of_fold["score"].astype(float)
+        self.data = data = everything.take(self.rows_in_run)
+        table = vote_table(data)
+        guess = out_of_fold.get("guess", error_guess(self.score, 0.2 * self.score.var()))  # Formats 1 and 2 lack it.
+        evidence = weigh(table, self.score, float(guess))
+        gap, variance = evidence.mean - self.score, evidence.error + evidence.variance
+        self.surprise = gap / np.sqrt(variance)
+        self.order = np.argsort(-np.abs(self.surprise), kind="stable")
+        odds = _OUTLIER_SHARE / (1 - _OUTLIER_SHARE) / _OUTLIER_SPREAD
+        self.doubt = expit(np.log(odds) + self.surprise**2 * (1 - _OUTLIER_SPREAD**-2) / 2)
+        trust = evidence.error / variance
+        self.chances = class_chances(self.score + trust * gap, trust * evidence.variance, data.scale.values)
+        self.predictor = _describe_predictor(run, self.score, data.scores)
         self.raters: list[dict[str, Any]] = []
-        if everything.ratings is not None:
+        if everything.ratings is not None and evidence.raters is not None:
             predicted = np.full(len(everything), np.nan)
-            predicted[out_of_fold["rows"]] = self.score
+            predicted[self.rows_in_run] = self.score
             self.raters = raters.compare_raters(everything.ratings, everything.scale, predicted)
+            self.raters = raters.with_weights(self.raters, table.names, evidence.raters)
 
     def rows(self) -> Iterator[dict[str, Any]]:
         """A row of `COLUMNS` for each image, the most doubtful first."""
-        data, names = self.data, self.data.scale.names
+        data, names, sizes = self.data, self.data.scale.names, self.data.panel_sizes
+        thin = np.bincount(data.labels) < max(_THIN_IMAGES, _THIN_SHARE * len(data))
         for row in self.order:
             yield {
                 "file": str(data.files[row]),
+                "trait": self.trait,
                 "label": names[data.labels[row]],
-                "suggested": names[self.suggested[row]],
+                "suggested": names[self.chances[row].argmax()],
                 "probability": round(float(self.chances[row].max()), 6),
                 "doubt": round(float(self.doubt[row]), 6),
-                "votes": round(float(data.votes[row].sum())) if data.kind == "votes" else None,
+                "votes": round(sizes[row]) if data.kind == "votes" else None,
                 "mean_rating": round(float(data.scores[row]), 4),
                 "predicted_score": round(float(self.score[row]), 4),
+                "surprise": round(float(self.surprise[row]), 3),
+                "note": "thin class" if thin[data.labels[row]] else "",
             }
 
     @property
     def verdict(self) -> str:
-        disputed = int((self.suggested != self.data.labels).sum())
-        text = f"For {disputed:,} of {len(self.data):,} training labels, another class is likelier."
-        if self.data.votes.sum(1).max() < 1.5:
-            text += " Each label counts as one rater's vote; a whole panel's deserves less doubt."
-        return text
+        return (
+            f"The votes of {(self.doubt > 0.5).sum():,} of {len(self.data):,} images are unlikely, given the picture."
+        )
 
 
 def write(run: Run, path: Path) -> str:
-    """Write the ranking to `path` and the raters' figures beside it. Returns a summary for the terminal."""
-    audit = Audit(run)
-    write_csv(path, COLUMNS, audit.rows())
-    lines = [audit.predictor, audit.verdict, "", f"{'doubt':>7}  label -> suggested (probability)  file"]
-    for row in itertools.islice(audit.rows(), _MOST_PRINTED):
-        change = "{label} -> {suggested} ({probability:.0%})".format(**row)
-        lines.append(f"{row['doubt']:7.1%}  {change:32}  {row['file']}")
-    lines.append(f"Wrote {path}")
-    if audit.raters:
+    """Write the ranking to `path` and the raters' table beside it. Returns a summary for the terminal."""
+    audits, named = [Audit(part) for part in run.traits], ["trait"] if len(run.traits) > 1 else []
+    rows = [*heapq.merge(*(audit.rows() for audit in audits), key=lambda row: -abs(row["surprise"]))]
+    write_csv(path, [COLUMNS[0], *named, *COLUMNS[1:]], rows)
+    lines = (
+        [f"{audit.trait}: {audit.verdict}" for audit in audits] if named else [audits[0].predictor, audits[0].verdict]
+    )
+    lines += ["", "  doubt  mean rating  predicted  file"]
+    layout = "{doubt:7.1%}  {mean_rating:11.2f}  {predicted_score:9.2f}  {file}  {trait} {note}"
+    lines += [*(layout.format(**row) for row in rows[:_MOST_PRINTED]), f"Wrote {path}"]
+    if table := [row | {"trait": audit.trait} for audit in audits for row in audit.raters]:
         beside = _raters_path(path)
-        write_csv(beside, raters.COLUMNS, audit.raters)
-        lines += [
-            "",
-            f"{'bias':>7}  agreement    votes  rater ({len(audit.raters):,}, the most biased first)",
-        ]
-        layout = "{bias:+7.2f}  {agreement:9.0%}  {votes:7,}  {rater}"
-        lines += [*(layout.format(**row) for row in audit.raters[:_MOST_PRINTED]), f"Wrote {beside}"]
+        write_csv(beside, [raters.COLUMNS[0], *named, *raters.COLUMNS[1:]], table)
+        lines += ["", f"   bias  weight    votes  rater ({len({row['rater'] for row in table}):,} in all)"]
+        layout = "{bias:+7.2f}  {weight:6.2f}  {votes:7,}  {rater}  {trait} {note}"
+        lines += [*(layout.format(**row) for row in table[:_MOST_PRINTED]), f"Wrote {beside}"]
     # A name must not be able to send control codes to the terminal.
-    return "\n".join("".join(c if c.isprintable() else "?" for c in line) for line in lines)
+    return "\n".join("".join(c if c.isprintable() else "?" for c in line.rstrip()) for line in lines)
 
 
-def _describe_predictor(run: Run, predicted: np.ndarray, labels: np.ndarray) -> str:
-    prior = run.config.prior
-    accuracy, commonest = (predicted == labels).mean(), np.bincount(labels).max() / len(labels)
-    frozen = prior.kind in ("ridge", "features")
+def _describe_predictor(run: Run, predicted: np.ndarray, scores: np.ndarray) -> str:
+    explained = max(0, 1 - np.square(scores - predicted).mean() / (scores.var() + 1e-12))
+    frozen = run.config.prior.kind in ("ridge", "features")
     names = " and ".join(name for name, _ in backbones(run.config).values())
     features = f"frozen {names} features" if frozen else f"{names} before its fine-tuning"
     text = (
-        f"The predictor is a leave-one-out ridge regression on {features}. Out of fold it matches "
-        f"{accuracy:.1%} of the labels (the commonest class: {commonest:.1%})."
+        f"The predictor is a leave-one-out ridge regression on {features}. It explains {explained:.0%} of the "
+        "variance of the mean ratings."
     )
-    if accuracy < commonest + 0.02:
-        text += " That is hardly better, so the pictures add little to this ranking."
+    if explained < 0.1:
+        text += " So the pictures add little to this ranking."
     return text if frozen else f"{text} A run with --method panel has the strongest predictor."
 
 
 def _raters_path(path: Path) -> Path:
     """The first of NAME-raters.csv, NAME-raters-2.csv, ... that is free, or holds a table of raters."""
-    header = f"{','.join(raters.COLUMNS)}\n".encode()
     for number in itertools.count(1):
         beside = path.with_name(f"{path.stem}-raters{f'-{number}' if number > 1 else ''}.csv")
-        if not beside.exists() or (beside.is_file() and beside.read_bytes().startswith(header)):
+        if not beside.exists() or (beside.is_file() and has_columns(beside, raters.COLUMNS)):
             break
     return beside

@@ -63,26 +63,27 @@ def evaluate(args: Namespace) -> None:
 )
 def prepare(args: Namespace) -> None:
     """Check and cache a dataset, and print how it was read."""
-    from fbp_jax.data import account, prepare
+    from fbp_jax.data import account, prepare, traits
 
     config = _config(args)
-    dataset = prepare.read(config)
-    out = output_file(args.out, account.columns(dataset)) if args.out else None
+    datasets = traits.read_traits(config)
+    out, whole = output_file(args.out, account.columns(datasets)) if args.out else None, traits.all_images(datasets)
     if out and out.exists() and any(out.samefile(Path(path).expanduser()) for path in args.data):
         raise FbpError(f"{args.out} is the table being read. Choose another --out.")
     try:
-        prepared = prepare.prepare(dataset, config)
-        dataset = prepared.dataset
+        prepared = prepare.prepare(whole, config)
+        each = [own for own, _ in traits.by_trait(prepared, datasets)]
+        whole, datasets = prepared.dataset, [own.dataset for own in each]
     finally:  # What the ratings say is worth seeing even if images are missing.
-        print(account.as_json(dataset) if args.json else account.as_text(dataset))
+        print((account.as_json if args.json else account.as_text)(whole, datasets))
     if out:
-        write_csv(out, account.columns(dataset), account.rows(dataset, prepared.warnings))
+        write_csv(out, account.columns(datasets), account.rows(each))
 
 
 @command("fetch", _DATA, recipe)
 def fetch(args: Namespace) -> None:
     """Download a config's weights and prepare its data, for nodes without a network."""
-    from fbp_jax.data import prepare
+    from fbp_jax.data import prepare, traits
     from fbp_jax.engine.features import sources
     from fbp_jax.model import check_parts
     from fbp_jax.models.weights import fetch_weights
@@ -93,7 +94,7 @@ def fetch(args: Namespace) -> None:
         if source.pretrained:
             fetch_weights(source.name, source.weights)
     if config.data.path or config.data.name:
-        prepare.prepare(prepare.read(config), config)
+        prepare.prepare(traits.all_images(traits.read_traits(config)), config)
     print(f"Ready in {cache_dir()}")
 
 
@@ -102,21 +103,24 @@ def fetch(args: Namespace) -> None:
     _RUN,
     argument("photos", nargs="+", metavar="PHOTO_OR_FOLDER"),
     argument("--out", metavar="FILE.csv", help="default: standard output"),
+    argument("--panel-size", metavar="N", type=float, help="intervals for the mean of N new votes; inf for everyone's"),
+    argument("--votes", action="store_true", help="add the share of the votes that each class would get"),
 )
 def predict(args: Namespace) -> int:
     """Score photos. Exits 1, after writing every row, if a file could not be read."""
     run = load(args.run)
-    columns = [*predictions.columns(run.scale), "warning", "error"]
+    columns = [*predictions.columns([part.scale for part in run.traits], votes=args.votes), "warning", "error"]
     out = output_file(args.out, columns) if args.out else None
-    made = run.predict(args.photos)
+    made = run.predict(args.photos, panel_size=args.panel_size)
     if not made:
         raise FbpError(f"There are no photos in {', '.join(args.photos)}.")
-    rows = (prediction.row() for prediction in made)
+    rows = (prediction.row(votes=args.votes) for prediction in made)
     if out:
         write_csv(out, columns, rows)
     else:
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
         write_rows(sys.stdout, columns, rows)
+    made = made[:: len(run.traits)]
     errors, warnings = sum(bool(p.error) for p in made), sum(bool(p.warning) for p in made)
     log.info("Scored %d of %d photos, %d with a warning.", len(made) - errors, len(made), warnings)
     return int(errors > 0)

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -25,6 +26,16 @@ class Scale:
 
     def __len__(self) -> int:
         return len(self.names)
+
+    @property
+    def is_binned(self) -> bool:
+        """Whether the classes are bins of a slider, named like "10 to 20"."""
+        return all(re.fullmatch(r"-?[\d.]+ to -?[\d.]+", name) for name in self.names)
+
+    def nearest(self, scores: np.ndarray) -> np.ndarray:
+        """The class that each score falls in."""
+        values = np.asarray(self.values)
+        return np.searchsorted((values[1:] + values[:-1]) / 2, scores).astype(np.int32)
 
 
 @dataclass(frozen=True)
@@ -69,6 +80,16 @@ class Dataset:
     def histograms(self) -> np.ndarray:
         """[N, K] the share of each image's votes in each class."""
         return self.votes / self.votes.sum(1, keepdims=True)
+
+    @property
+    def panel_sizes(self) -> np.ndarray:
+        """[N] each image's number of votes. A mean counts as one."""
+        return np.maximum(self.votes.sum(1, dtype=float).round(2), 1)
+
+    @property
+    def classes_are_of_means(self) -> bool:
+        """Whether an image's class is that of its mean rating, and not its most frequent vote."""
+        return self.kind == "means" or self.scale.is_binned
 
     @property
     def score_range(self) -> np.ndarray:
@@ -149,6 +170,11 @@ def factorise(texts: Iterable[str]) -> tuple[np.ndarray, np.ndarray]:
     places: dict[str, int] = defaultdict(itertools.count().__next__)
     codes = np.fromiter(map(places.__getitem__, texts), np.int32)
     return np.array([*places], object), codes
+
+
+def labels_of(votes: np.ndarray, scores: np.ndarray, scale: Scale, ties: Ties = "nearest_mean") -> np.ndarray:
+    """[N] each image's class: for a slider its mean's bin, since the fullest bin is mostly chance."""
+    return scale.nearest(scores) if scale.is_binned else majority_class(votes, scale, ties=ties)
 
 
 def majority_class(votes: np.ndarray, scale: Scale, *, ties: Ties) -> np.ndarray:

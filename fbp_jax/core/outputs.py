@@ -15,6 +15,7 @@ class Forecast(NamedTuple):
     score: np.ndarray  # [N] the expected mean rating
     low: np.ndarray | None = None  # [N] its 90% interval, if the method has one
     high: np.ndarray | None = None
+    votes: np.ndarray | None = None  # [N, K] the expected share of the votes in each class, likewise
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class Outputs:
     high: np.ndarray | None = None
     prior_low: np.ndarray | None = None
     prior_high: np.ndarray | None = None
+    votes: np.ndarray | None = None
+    sampled_votes: np.ndarray | None = None  # [N, K] the same, from the samples
     spread: np.ndarray | None = None  # [N] the standard deviation of the sampled scores
     diverged: np.ndarray | None = None  # [N] the share of the samples that ran away
     sample_probs: np.ndarray | None = None  # CARD's: [N, K] the mean of the samples' probabilities,
@@ -40,11 +43,11 @@ class Outputs:
 
     @property
     def model(self) -> Forecast:
-        return Forecast(self.probs, self.score, self.low, self.high)
+        return Forecast(self.probs, self.score, self.low, self.high, self.votes)
 
     @property
     def prior(self) -> Forecast:
-        return Forecast(self.prior_probs, self.prior_score, self.prior_low, self.prior_high)
+        return Forecast(self.prior_probs, self.prior_score, self.prior_low, self.prior_high, self.votes)
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {name: value for name, value in vars(self).items() if value is not None}
@@ -64,3 +67,4 @@ class HeldOut(Outputs):
     rows: np.ndarray  # [N] in the dataset
     unit: np.ndarray  # [N] one number for the copies of a picture, or the photos of a subject
     majority: np.ndarray  # [N] the commonest class among that model's training images
+    constant: np.ndarray | None = None  # [N] their mean rating

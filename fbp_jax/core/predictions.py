@@ -13,6 +13,8 @@ from fbp_jax.core.outputs import Outputs
 
 Photo = str | Path | np.ndarray | Image.Image
 
+_APART = "the most frequent vote lies outside the mean's interval, as when raters are divided"
+
 
 @dataclass(frozen=True)
 class Prediction:
@@ -26,25 +28,41 @@ class Prediction:
     score_high: float | None = None
     warning: str = ""  # a reason to doubt the score
     error: str = ""
+    trait: str = ""  # in a run of several
+    votes: Mapping[str, float] = field(default_factory=dict)  # the share of the votes that each class would get
 
-    def row(self) -> dict[str, Any]:
+    def row(self, *, votes: bool = False) -> dict[str, Any]:
         """The values under the names of the CSV columns."""
-        named = vars(self) | {"class": self.predicted_class} | {f"p_{k}": p for k, p in self.probabilities.items()}
-        return {name: value for name, value in named.items() if name not in ("predicted_class", "probabilities")}
+        row: dict[str, Any] = (
+            {"file": self.file} | ({"trait": self.trait} if self.trait else {}) | {"class": self.predicted_class}
+        )
+        row |= {f"p_{name}": chance for name, chance in self.probabilities.items()}
+        row |= {f"v_{name}": share for name, share in self.votes.items() if votes}
+        return row | {name: vars(self)[name] for name in ("score", "score_low", "score_high", "warning", "error")}
 
 
 class Scorer(Protocol):
-    def predict(self, photos: Photo | Iterable[Photo]) -> Iterator[Prediction]:
-        """One prediction for each photo, in order. A folder stands for the photos in it."""
+    def predict(self, photos: Photo | Iterable[Photo], panel_size: float | None = None) -> Iterator[Prediction]:
+        """One prediction for each photo and trait, in order. A folder stands for the photos in it."""
 
 
-def columns(scale: Scale) -> list[str]:
-    return ["file", "class", *(f"p_{name}" for name in scale.names), "score", "score_low", "score_high"]
+def columns(scales: Sequence[Scale], *, votes: bool = False) -> list[str]:
+    """Those before `warning`, for a run with these traits' scales."""
+    names = dict.fromkeys(name for scale in scales for name in scale.names)
+    shares = [f"{prefix}_{name}" for prefix in ("pv" if votes else "p") for name in names]
+    return ["file", *(["trait"] if len(scales) > 1 else []), "class", *shares, "score", "score_low", "score_high"]
 
 
-def from_outputs(files: Sequence[str], outputs: Outputs, scale: Scale) -> Iterator[Prediction]:
-    for row, file in enumerate(files):
-        probs = outputs.probs[row]
-        score, low, high = (None if column is None else float(column[row]) for column in outputs.model[1:])
-        chances = dict(zip(scale.names, probs.tolist(), strict=True))
-        yield Prediction(str(file), scale.names[probs.argmax()], chances, score, low, high)
+def from_outputs(
+    files: Sequence[str], outputs: Outputs, scale: Scale, warnings: Sequence[str], trait: str = ""
+) -> Iterator[Prediction]:
+    classes = outputs.probs.argmax(1)
+    apart = np.zeros(len(classes), bool)
+    if outputs.low is not None and outputs.high is not None:
+        apart = (classes < scale.nearest(outputs.low)) | (classes > scale.nearest(outputs.high))
+    for row, (file, warning) in enumerate(zip(files, warnings, strict=True)):
+        score, low, high = (None if column is None else float(column[row]) for column in outputs.model[1:4])
+        chances = dict(zip(scale.names, outputs.probs[row].tolist(), strict=True))
+        votes = {} if outputs.votes is None else dict(zip(scale.names, outputs.votes[row].tolist(), strict=True))
+        warning = "; ".join(filter(None, [warning, _APART if apart[row] else ""]))
+        yield Prediction(str(file), scale.names[classes[row]], chances, score, low, high, warning, "", trait, votes)

@@ -4,6 +4,7 @@ The cache notes a digest of each such file. One that it does not know is renamed
 """
 
 import contextlib
+import csv
 import hashlib
 import itertools
 import logging
@@ -34,13 +35,18 @@ def output_file(name: str | Path, columns: Sequence[str]) -> Path:
     path = Path(name).expanduser()
     if path.exists() and not path.is_file():
         raise FbpError(f"--out needs a file's name, and {name} is not one.")
-    if path.exists():
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
-            header = file.readline(10_000).strip().replace('"', "").split(",")
-        if path.stat().st_size and (header[:2], header[-1]) != ([*columns[:2]], columns[-1]):
-            raise FbpError(f"{name} holds more than this command's results. Choose another --out, or rename it.")
+    if path.exists() and path.stat().st_size and not has_columns(path, columns):
+        raise FbpError(f"{name} holds more than this command's results. Choose another --out, or rename it.")
     path.parent.mkdir(parents=True, exist_ok=True)
     return path
+
+
+def has_columns(path: Path, columns: Sequence[str]) -> bool:
+    """Whether a CSV file is of this kind. Another run has other classes, and an earlier release fewer columns."""
+    with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+        header = next(csv.reader([file.readline(100_000)]), [])
+    known = all(name in (*columns, "trait") or name.startswith(("p_", "v_")) for name in header)
+    return known and len(header) > 4 and header[0] == columns[0]
 
 
 def publish_text(path: Path, text: str) -> None:

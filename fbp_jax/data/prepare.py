@@ -1,14 +1,16 @@
-"""Read a dataset, check every image, and decode it once into the cache."""
+"""Check every image of a dataset, once, and give its pixels."""
 
 import dataclasses
 import functools
 import hashlib
 import json
 import os
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -17,48 +19,69 @@ from fbp_jax.core.dataset import Dataset
 from fbp_jax.core.errors import FbpError, listing
 from fbp_jax.core.progress import Progress, working
 from fbp_jax.core.storage import cached, digest, write_arrays, write_json
-from fbp_jax.data.images import copies
+from fbp_jax.data.images import copies, quality
 from fbp_jax.data.images.framing import Framing, frame, learn_framing
 from fbp_jax.data.images.photos import open_photo
-from fbp_jax.data.ratings.known.catalogue import locate
-from fbp_jax.data.ratings.read import read_dataset
 from fbp_jax.data.splits import count_linked, equal_pairs, units
-from fbp_jax.settings.reading import ReadOptions
+from fbp_jax.settings.config import flatten
+from fbp_jax.settings.keys import trains_on_images
 
-_VERSION = 2  # Part of the cache's key: raise it when the same files would give other pixels.
+_VERSION = 3  # Part of the cache's key: raise it when the same files would give other pixels.
+_BLOCK = 256  # images decoded ahead
 
 
 @dataclass(frozen=True)
 class Prepared:
-    """A dataset whose images are all readable, with their pixels."""
+    """A dataset whose images are all readable. Every array has a row for each image."""
 
     dataset: Dataset
     size: int
     framing: Framing  # how faces sit in these images; photos to be scored are framed alike
-    file_hashes: np.ndarray  # [N] of the files' bytes
-    pixel_hashes: np.ndarray  # [N] of the prepared pixels: equal for identical images
-    perceptual_hashes: np.ndarray  # [N, bytes] for finding their near copies in other data
-    copy_pairs: np.ndarray  # [n, 2] rows that show the same picture
-    warnings: np.ndarray  # [N] str: why an image's framing is in doubt, or ""
-    _folder: Path
-    _record_of_row: np.ndarray
+    file_hashes: np.ndarray  # of the files' bytes
+    pixel_hashes: np.ndarray  # of the prepared pixels: equal for identical images
+    perceptual_hashes: np.ndarray  # for finding their near copies in other data
+    copy_of: np.ndarray  # one number for the images that show the same picture
+    quality: np.ndarray  # what `quality.measure` gives
+    warnings: np.ndarray  # why an image's framing is in doubt, or ""
+    _record: np.ndarray
+    _store: Path | None  # the decoded images, which are kept only if a network trains on them
 
     @functools.cached_property
     def _records(self) -> Sequence[Mapping[str, np.ndarray]]:
         from fbp_jax.data.images.store import open_records
 
-        return open_records(self._folder)
+        assert self._store is not None
+        return open_records(self._store)
 
     def pixels(self, rows: np.ndarray) -> np.ndarray:
         """uint8 [*rows.shape, size, size, 3]."""
         out = np.empty((rows.size, self.size, self.size, 3), np.uint8)
-        for place, record in enumerate(self._record_of_row[rows.ravel()].tolist()):
-            out[place] = self._records[record]["image"]
+        for place, row in enumerate(rows.ravel().tolist()):
+            out[place] = self._records[int(self._record[row])]["image"] if self._store else self._decoded(row)
         return out.reshape(*rows.shape, *out.shape[1:])
+
+    def _decoded(self, row: int) -> np.ndarray:
+        path = self.dataset.paths[row]
+        try:
+            pixels = frame(open_photo(path), self.size, self.framing if self.framing.cropped else None).pixels
+            if _hash(pixels.tobytes()) == self.pixel_hashes[row]:
+                return pixels
+        except FbpError:
+            pass
+        raise FbpError(f"{path} has changed since it was checked. Run the command again.")
+
+    def of_trait(self, dataset: Dataset, rows: np.ndarray) -> Self:
+        """The same images, at these rows, with other ratings."""
+        columns = {name: value[rows] for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        return dataclasses.replace(self, dataset=dataset, **columns)
+
+    def units(self, *pairs: np.ndarray) -> np.ndarray:
+        """One number for the images that are held out together: copies, a subject's photos, and any `pairs`."""
+        return units(len(self.dataset), equal_pairs(self.copy_of), *pairs, subjects=self.dataset.subjects)
 
     def copies_among(self, perceptual_hashes: np.ndarray) -> np.ndarray:
         """The rows that are near copies of the pictures with these hashes."""
-        thumbnails = _thumbnails(self._folder, self._record_of_row)
+        thumbnails = (copies.thumbnail(open_photo(path)) for path in self.dataset.paths)
         return copies.find_copies(thumbnails, perceptual_hashes, same_set=False)[:, 0]
 
     @functools.cached_property
@@ -74,20 +97,8 @@ class Prepared:
         }
 
 
-def read(config: ConfigDict) -> Dataset:
-    """The ratings that the config points to. No image is opened."""
-    if not config.data.path and config.data.name == "demo":
-        from fbp_jax.data.demo import demo_dataset
-
-        return demo_dataset()
-    if not config.data.path and not config.data.name:
-        raise FbpError(f"The config {config.name!r} has no dataset of its own. Give one with --data PATH.")
-    path = Path(config.data.path) if config.data.path else locate(config.data.name)
-    return read_dataset(path, ReadOptions(**config.data.read))
-
-
 def prepare(dataset: Dataset, config: ConfigDict, framing: Framing | None = None) -> Prepared:
-    """Decode the images, unless the cache has them. `framing` is a run's rule; by default one is learned."""
+    """Check the images, unless the cache has the result. `framing` is a run's rule; by default one is learned."""
     size, paths = config.data.image_size, dataset.paths.tolist()
     stamps = [_stamp(path) for path in paths]
     if not any(stamps):
@@ -102,50 +113,78 @@ def prepare(dataset: Dataset, config: ConfigDict, framing: Framing | None = None
             "framing", digest(files, crop), lambda f: write_json(f / "rule.json", vars(learn_framing(paths, crop)))
         )
         framing = Framing(**json.loads((found / "rule.json").read_bytes()))
-    rule = framing if framing.cropped else None
-    folder = cached("images", digest(files, size, rule and vars(rule)), lambda f: _decode(f, paths, size, rule))
-    checks = json.loads((folder / "checks.json").read_bytes())
-    file_hashes, pixel_hashes, errors, warnings = np.array(checks, dtype=object).T
+    rule, keep = framing if framing.cropped else None, trains_on_images(flatten(config))
+    key = digest(files, size, rule and vars(rule))
+    folder = cached("images" if keep else "checks", key, lambda f: _check(f, paths, size, rule, keep))
+    file_hashes, pixel_hashes, errors, warnings = np.array(json.loads((folder / "checks.json").read_bytes()), object).T
+    with np.load(folder / "found.npz") as stored:
+        hashes, pairs, measures = stored["hashes"], stored["pairs"], stored["quality"]
 
-    bad = np.flatnonzero(errors != "")
-    notes = []
-    if len(bad):
-        if not config.data.read.skip_missing or len(bad) == len(dataset):
+    good, notes = np.flatnonzero(errors == ""), []
+    if bad := len(dataset) - len(good):
+        if not config.data.read.skip_missing or not len(good):
             raise _unusable(dataset, errors)
-        notes.append(f"Left out {len(bad):,} missing or unreadable images:\n{_by_file(dataset, errors)}")
-    if len(odd := np.flatnonzero(warnings != "")):
-        doubts = _by_file(dataset, warnings, 5)
-        notes.append(f"{len(odd):,} images are used, though framing their face was in doubt:\n{doubts}")
-    good = np.flatnonzero(errors == "")
+        notes.append(f"Left out {bad:,} missing or unreadable images:\n{_by_file(dataset, errors)}")
+    if odd := (warnings != "").sum():
+        notes.append(
+            f"{odd:,} images are used, though framing their face was in doubt:\n{_by_file(dataset, warnings, 5)}"
+        )
     file_hashes, pixel_hashes = file_hashes[good].astype("U16"), pixel_hashes[good].astype("U16")
-    perceptual_hashes, pairs = _near_copies(folder, good, file_hashes)
-    pairs = np.concatenate([pairs, equal_pairs(pixel_hashes)])
-    if count := count_linked(unit := units(len(good), pairs)):
-        names = dataset.files[good]
-        examples = (f"{names[row]} and {names[first]}" for row, first in enumerate(unit) if row != first)
+    copy_of, names = units(len(good), pairs, equal_pairs(pixel_hashes)), dataset.files[good]
+    if count := count_linked(copy_of):
+        examples = (f"{names[row]} and {names[first]}" for row, first in enumerate(copy_of) if row != first)
         notes.append(f"{count:,} images are copies or near copies, and are held out together:\n{listing(examples, 5)}")
-    kept = dataclasses.replace(dataset.take(good), notes=(*dataset.notes, *notes))
-    return Prepared(
-        kept, size, framing, file_hashes, pixel_hashes, perceptual_hashes, pairs, warnings[good], folder, good
-    )
+    kept = dataclasses.replace(dataset.take(good) if bad else dataset, notes=(*dataset.notes, *notes))
+    columns = (file_hashes, pixel_hashes, hashes, copy_of, measures[good], warnings[good], good)
+    return Prepared(kept, size, framing, *columns, folder if keep else None)
 
 
-def _thumbnails(folder: Path, records: np.ndarray) -> Iterator[np.ndarray]:
-    stored = np.memmap(folder / "thumbnails", np.uint8, "r").reshape(-1, copies.SIDE, copies.SIDE)
-    return (np.array(stored[record]) for record in records)
+def _check(folder: Path, paths: list[str], size: int, rule: Framing | None, keep: bool) -> None:
+    """Decode each image, for its hashes, its quality and its copies. Its pixels are stored only if asked for."""
+    checks, measures = [("", "", "", "")] * len(paths), np.zeros((len(paths), len(quality.MEASURES)))
+    with (
+        ThreadPoolExecutor(workers()) as pool,
+        Progress("Preparing images", len(paths), "image") as progress,
+        tempfile.TemporaryFile(dir=folder) as thumbnails,
+    ):
 
+        def load(row: int) -> np.ndarray:
+            try:
+                framed = frame(photo := open_photo(paths[row]), size, rule)
+            except FbpError as error:
+                checks[row] = ("", "", str(error), "")
+                return np.zeros((size, size, 3), np.uint8)
+            checks[row] = (file_hash(paths[row]), _hash(framed.pixels.tobytes()), "", framed.warning)
+            measures[row] = quality.measure(framed.pixels)
+            os.pwrite(thumbnails.fileno(), copies.thumbnail(photo).tobytes(), row * copies.SIDE**2)
+            return framed.pixels
 
-def _near_copies(images: Path, records: np.ndarray, file_hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """These records' perceptual hashes, and the pairs of them that are copies."""
+        def pixels(rows: range) -> Iterator[np.ndarray]:
+            for start in range(0, len(rows), _BLOCK):
+                for image in pool.map(load, rows[start : start + _BLOCK]):
+                    progress.advance(1)
+                    yield image
 
-    def search(folder: Path) -> None:
-        hashes = np.stack([copies.perceptual_hash(thumbnail) for thumbnail in _thumbnails(images, records)])
-        with working(f"Looking for near copies among {len(hashes):,} images"):
-            pairs = copies.find_copies(_thumbnails(images, records), hashes, same_set=True)
-        write_arrays(folder / "found.npz", {"hashes": hashes, "pairs": pairs})
+        def of_readable() -> Iterator[np.ndarray]:
+            for row in (row for row, check in enumerate(checks) if check[0]):
+                stored = os.pread(thumbnails.fileno(), copies.SIDE**2, row * copies.SIDE**2)
+                yield np.frombuffer(stored, np.uint8).reshape(copies.SIDE, copies.SIDE)
 
-    with np.load(cached("copies", digest(_VERSION, file_hashes.tolist()), search) / "found.npz") as found:
-        return found["hashes"], found["pairs"]
+        def search(entry: Path) -> None:
+            with working(f"Looking for near copies among {len(hashes):,} images"):
+                np.save(entry / "pairs.npy", copies.find_copies(of_readable(), hashes, same_set=True))
+
+        if keep:
+            from fbp_jax.data.images.store import write_records
+
+            write_records(folder, len(paths), size, pixels)
+        else:
+            for _ in pixels(range(len(paths))):
+                pass
+        hashes = np.array([*map(copies.perceptual_hash, of_readable())], np.uint8).reshape(-1, copies.HASH_BYTES)
+        pairs = np.load(cached("copies", digest(_VERSION, [check[0] for check in checks]), search) / "pairs.npy")
+    write_arrays(folder / "found.npz", {"hashes": hashes, "pairs": pairs, "quality": measures})
+    write_json(folder / "checks.json", checks)
 
 
 def _by_file(dataset: Dataset, remarks: np.ndarray, most: int = 50) -> str:
@@ -182,37 +221,6 @@ def file_hash(path: str) -> str:
 
 def _hash(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
-
-
-def _decode(folder: Path, paths: list[str], size: int, rule: Framing | None) -> None:
-    from fbp_jax.data.images.store import write_records
-
-    checks = [("", "", "", "")] * len(paths)
-
-    def load(row: int) -> tuple[np.ndarray, np.ndarray]:
-        try:
-            photo = open_photo(paths[row])
-            framed = frame(photo, size, rule)
-        except FbpError as error:
-            checks[row] = ("", "", str(error), "")
-            return np.zeros((size, size, 3), np.uint8), np.zeros((copies.SIDE, copies.SIDE), np.uint8)
-        checks[row] = (file_hash(paths[row]), _hash(framed.pixels.tobytes()), "", framed.warning)
-        return framed.pixels, copies.thumbnail(photo)
-
-    with (
-        ThreadPoolExecutor(workers()) as pool,
-        Progress("Preparing images", len(paths), "image") as progress,
-        (folder / "thumbnails").open("wb") as thumbnails,
-    ):
-
-        def pixels(rows: range) -> Iterator[np.ndarray]:
-            for row, (image, thumbnail) in zip(rows, pool.map(load, rows), strict=True):
-                os.pwrite(thumbnails.fileno(), thumbnail.tobytes(), row * thumbnail.nbytes)
-                progress.advance(1)
-                yield image
-
-        write_records(folder, len(paths), size, pixels)
-    write_json(folder / "checks.json", checks)
 
 
 def workers() -> int:

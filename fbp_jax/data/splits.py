@@ -1,20 +1,21 @@
 """Which images train, which validate and which test."""
 
-import dataclasses
 import logging
 from dataclasses import dataclass
 
 import numpy as np
 from ml_collections import ConfigDict
 
-from fbp_jax.core.dataset import Dataset, majority_class
+from fbp_jax.core.dataset import Dataset
 from fbp_jax.core.errors import FbpError, listing
+from fbp_jax.settings.config import flatten
+from fbp_jax.settings.keys import KEYS
 
 log = logging.getLogger("fbp_jax")
 
 FINAL = "final"  # the model that a run predicts with; cross-validation adds "fold1", "fold2", ...
 _FOLDS = 5
-_FEWEST_TRAINING_IMAGES = 10
+FEWEST_TRAINING_IMAGES = 10
 _TINY_CLASS = 5
 
 
@@ -127,15 +128,15 @@ def make_splits(dataset: Dataset, unit: np.ndarray, config: ConfigDict) -> dict[
                 "or train on everything with --config.data.test_share=0."
             )
 
-    splits = {}
+    splits, val_share = {}, settings.val_share if KEYS["data.val_share"].is_used(flatten(config)) else 0
     for name, test in tests.items():
         known = np.setdiff1d(rows, test)
-        if len(known) - len(val) < _FEWEST_TRAINING_IMAGES:
+        if len(known) - len(val) < FEWEST_TRAINING_IMAGES:
             raise FbpError(
                 f"Only {len(known) - len(val)} images are left to train on; "
-                f"{_FEWEST_TRAINING_IMAGES} are needed, and 100 or more for a useful model."
+                f"{FEWEST_TRAINING_IMAGES} are needed, and 100 or more for a useful model."
             )
-        held = val if len(val) else stratified_sample(known, settings.val_share, dataset.labels, unit, rng)
+        held = val if len(val) else stratified_sample(known, val_share, dataset.labels, unit, rng)
         splits[name] = Split(np.setdiff1d(known, held), held, test)
     return splits
 
@@ -146,7 +147,7 @@ def leaked_rows(unit: np.ndarray, split: Split) -> np.ndarray:
     return np.union1d(in_val, split.test[np.isin(unit[split.test], unit[split.known])])
 
 
-def check_split(dataset: Dataset, unit: np.ndarray, split: Split) -> None:
+def check_split(dataset: Dataset, unit: np.ndarray, split: Split, *, of_classes: bool = True) -> None:
     """Warn of what will spoil the figures, and refuse a split with nothing to learn from."""
     if len(leaked := leaked_rows(unit, split)):
         log.warning(
@@ -159,24 +160,10 @@ def check_split(dataset: Dataset, unit: np.ndarray, split: Split) -> None:
     if np.count_nonzero(counts) < 2 and np.ptp(dataset.scores[split.train]) == 0:
         raise FbpError("Every training image has the same rating, so there is nothing to learn.")
     tiny = [f"{name} ({n})" for name, n in zip(dataset.scale.names, counts, strict=True) if n < _TINY_CLASS]
-    if tiny:
+    if tiny and of_classes:
         log.warning("These classes have few or no training images, and will seldom be predicted: %s.", ", ".join(tiny))
 
 
-def thin_votes(dataset: Dataset, keep: int, seed: int) -> Dataset:
-    """The dataset as if each image had only `keep` of its votes, drawn without replacement."""
-    if not keep:
-        return dataset
-    whole = dataset.kind == "votes" and (dataset.votes % 1 == 0).all()
-    if not whole or not np.allclose(dataset.histograms @ dataset.scale.values, dataset.scores, atol=1e-3):
-        raise FbpError("data.votes_per_image needs single votes on whole points, not means or sliders.")
-    rng = np.random.default_rng([seed, 2])
-    counts = dataset.votes.round().astype(int)
-    votes = np.array([rng.multivariate_hypergeometric(c, min(keep, c.sum())) for c in counts], np.float32)
-    return dataclasses.replace(
-        dataset,
-        votes=votes,
-        labels=majority_class(votes, dataset.scale, ties="nearest_mean"),
-        scores=votes @ np.asarray(dataset.scale.values) / votes.sum(1),
-        ratings=None,
-    )
+def take_split(split: Split, rows: np.ndarray) -> Split:
+    """The split of a dataset that has only these rows, in rising order."""
+    return Split(*(np.flatnonzero(np.isin(rows, part)) for part in vars(split).values()))

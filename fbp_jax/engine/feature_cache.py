@@ -1,8 +1,10 @@
 """Frozen features, computed once an image and kept on disk."""
 
+import contextlib
 import hashlib
 import itertools
 import tempfile
+import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -18,12 +20,14 @@ from fbp_jax.engine import devices
 from fbp_jax.engine.features import VERSION, Source, sources
 from fbp_jax.engine.feed import Images, map_batches
 
+_SHARD = 256  # images; a stopped job keeps the shards that it finished
+_QUICKER = "A GPU is quicker, and so is --config.prior.backbone=dinov2_small, at a cost in accuracy."
+
 
 @writing_to_cache()
 def cached_features(config: ConfigDict, variables: Mapping[str, Any], images: Images) -> np.ndarray:
     """[N, D] what `features.extract` gives for the images, mapped from disk."""
-    count, size, each = len(images.prepared.dataset), images.prepared.size, sources(config)
-    example = jax.ShapeDtypeStruct((1, size, size, 3), jnp.uint8)
+    count, each, example = images.shape[0], sources(config), jax.ShapeDtypeStruct((1, *images.shape[1:]), jnp.uint8)
     ends = np.cumsum([jax.eval_shape(source.extract, variables[key], example).shape[1] for key, source in each.items()])
     (cache_dir() / "features").mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryFile(dir=cache_dir() / "features") as backing:
@@ -37,43 +41,38 @@ def cached_features(config: ConfigDict, variables: Mapping[str, Any], images: Im
 
 
 def _fill(features: np.ndarray, source: Source, variables: Any, images: Images) -> None:
-    """Read or compute one backbone's features.
-
-    The cache holds 256 buckets, chosen and named by the images' pixels. A stopped job keeps the buckets that it
-    finished, the order of a table's rows does not matter, and a few new photos cost only their own buckets.
-    """
+    """Read or compute one backbone's features. The cache knows an image by its pixels, whatever set it came in."""
     hashes, weights = images.prepared.pixel_hashes, hashlib.sha256()
     for leaf in jax.tree.leaves(variables):
-        weights.update(np.ascontiguousarray(leaf).data)
+        weights.update(np.ascontiguousarray(leaf).view(np.uint8).data)
     folder = cache_dir() / "features" / digest(VERSION, source.name, weights.hexdigest())
     folder.mkdir(exist_ok=True)
-    order = np.argsort(hashes)
-    buckets = np.split(order, np.unique(hashes[order].astype("U2"), return_index=True)[1][1:])
-    files = [folder / f"{digest(hashes[rows].tolist())}.npy" for rows in buckets]
-    missing = devices.largest([not _read(file, features, rows) for rows, file in zip(buckets, files, strict=True)])
-    pending = list(itertools.compress(zip(buckets, files, strict=True), missing))
-    if not pending:
+    missing: dict[str, list[int]] = {}
+    for row, name in enumerate(hashes.tolist()):
+        missing.setdefault(name, []).append(row)
+    for shard in folder.glob("[!.]*.npz"):
+        _read(shard, features, missing)
+    rows = np.flatnonzero(devices.largest(np.isin(hashes, [*missing])))
+    if not len(rows):
         return
 
     function, placed = devices.replicating(source.extract), devices.place(variables)
-    rows, done, stored = np.concatenate([rows for rows, _ in pending]), 0, 0
-    with Progress(f"Features ({source.name})", len(rows), "image") as progress:
+    done = stored = 0
+    with Progress(f"Features ({source.name})", len(rows), "image", advice=_QUICKER) as progress:
         for block in map_batches(lambda batch: function(placed, batch["image"]), rows, {"image": images}):
             features[rows[done : done + len(block)]] = block
             done += len(block)
             progress.advance(len(block))
-            while pending and stored + len(pending[0][0]) <= done:
-                bucket, file = pending.pop(0)
-                stored += len(bucket)
-                if devices.is_main():
-                    with replacing(file) as scratch:
-                        np.save(scratch, features[bucket])
+            if (done - stored >= _SHARD or done == len(rows)) and devices.is_main():
+                new, stored = rows[stored:done], done
+                with replacing(folder / f"{digest(hashes[new].tolist())}.npz") as scratch:
+                    np.savez(scratch, hashes=hashes[new], features=features[new])
 
 
-def _read(file: Path, features: np.ndarray, rows: np.ndarray) -> bool:
-    """Copy a bucket into its rows. False if its file is missing or cut short."""
-    try:
-        features[rows] = np.load(file)
-    except (FileNotFoundError, EOFError, ValueError):
-        return False
-    return True
+def _read(shard: Path, features: np.ndarray, missing: dict[str, list[int]]) -> None:
+    """Fill the `missing` rows, by their hashes, that a shard has, unless it is damaged or was just removed."""
+    with contextlib.suppress(OSError, EOFError, ValueError, zipfile.BadZipFile), np.load(shard) as stored:
+        wanted = {name: place for place, name in enumerate(stored["hashes"].tolist()) if name in missing}
+        found = stored["features"] if wanted else ()
+        for name, place in wanted.items():
+            features[missing.pop(name)] = found[place]

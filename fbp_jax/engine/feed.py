@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -36,18 +36,14 @@ class Images:
         return _gather(axis)(self._on_device, placed) if self.resident else placed
 
 
-class Inputs:
-    """What a network can read of each image: its pixels, or its frozen features, which are computed on first use."""
+class Inputs(NamedTuple):
+    """What a network can read of each image: its pixels, or its frozen features."""
 
-    def __init__(self, images: Images, compute_features: Callable[[Images], np.ndarray]) -> None:
-        self.images, self._compute_features = images, compute_features
-
-    @functools.cached_property
-    def features(self) -> np.ndarray:
-        return self._compute_features(self.images)
+    images: Images
+    features: Callable[[], np.ndarray]  # [N, D], computed on first use
 
     def columns(self, *names: Input) -> dict[str, Any]:
-        return {name: self.images if name == "image" else self.features for name in names}
+        return {name: self.images if name == "image" else self.features() for name in names}
 
 
 def example_batch(columns: Columns) -> Batch:

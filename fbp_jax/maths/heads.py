@@ -50,6 +50,18 @@ SOFTMAX = Family(_fit_softmax, lambda logits, shares: -(shares * _log_softmax(lo
 LINEAR = Family(_fit_linear, lambda outputs, outcomes: np.square(outputs - outcomes).sum(1))
 
 
+def _penalties(inputs: np.ndarray, penalty: float) -> np.ndarray:
+    return np.r_[0.01, 1, np.full(inputs.shape[1] - 2, penalty)]
+
+
+def fit_once(
+    family: Family, inputs: np.ndarray, outcomes: np.ndarray, weight: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Coefficients [F, K] at the middle penalty, and their outputs [N, K], which are not held out."""
+    coefficients = family.fit(inputs, outcomes, weight, _penalties(inputs, _PENALTIES[1]))
+    return coefficients, inputs @ coefficients
+
+
 def cross_fit(
     family: Family, inputs: np.ndarray, outcomes: np.ndarray, weight: np.ndarray, unit: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -58,7 +70,7 @@ def cross_fit(
     part = (member if member.any() else np.arange(len(unit))) % _PARTS
     trials = []
     for penalty in _PENALTIES:
-        penalties, outputs = np.r_[0.01, 1, np.full(inputs.shape[1] - 2, penalty)], np.empty(outcomes.shape)
+        penalties, outputs = _penalties(inputs, penalty), np.empty(outcomes.shape)
         for out in (part == number for number in np.unique(part)):
             outputs[out] = inputs[out] @ family.fit(inputs[~out], outcomes[~out], weight[~out], penalties)
         trials.append((weight @ family.losses(outputs, outcomes), penalties, outputs))

@@ -1,5 +1,9 @@
-"""Metrics. Shares run from 0 to 1, and every image counts once."""
+"""Metrics. Shares run from 0 to 1.
 
+`weights` is [N] for the number of times that each image counts, or [B, N] for B resamplings at once.
+"""
+
+import dataclasses
 from functools import partial
 from typing import Any
 
@@ -12,7 +16,7 @@ from fbp_jax.maths.resampling import bootstrap
 
 _CALIBRATION_BINS = 10
 
-Metrics = dict[str, float]
+Metrics = dict[str, Any]  # numbers, or [B] of them
 
 
 def confusion(labels: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
@@ -20,57 +24,93 @@ def confusion(labels: np.ndarray, predicted: np.ndarray, classes: int) -> np.nda
     return np.bincount(labels * classes + predicted, minlength=classes**2).reshape(classes, classes)
 
 
-def class_metrics(labels: np.ndarray, predicted: np.ndarray, classes: int) -> Metrics:
+def _mean(values: np.ndarray, weights: np.ndarray | None) -> Any:
+    if weights is None:
+        return values.mean(0, dtype=float)
+    return (weights / weights.sum(-1, keepdims=True)) @ values.astype(float)
+
+
+def class_metrics(
+    labels: np.ndarray, predicted: np.ndarray, classes: int, weights: np.ndarray | None = None
+) -> Metrics:
     """The paper's four. Precision and F1 are weighted by class size; recall is not, unless there are two classes."""
-    counts = confusion(labels, predicted, classes)
-    right, actual, called = counts.diagonal(), counts.sum(1), counts.sum(0)
-    accuracy, share = right.sum() / len(labels), actual / len(labels)
+    labelled, chosen = np.eye(classes)[labels], np.eye(classes)[predicted]
+    right, actual, called = (_mean(values, weights) for values in (labelled * chosen, labelled, chosen))
+    recall = (right / np.maximum(actual, 1e-12)).sum(-1) / (actual > 0).sum(-1)
     return {
-        "accuracy": accuracy,
-        "precision": share @ (right / np.maximum(called, 1)),
-        "recall": accuracy if classes == 2 else (right[actual > 0] / actual[actual > 0]).mean(),
-        "f1": share @ (2 * right / np.maximum(actual + called, 1)),
+        "accuracy": right.sum(-1),
+        "precision": (actual * right / np.maximum(called, 1e-12)).sum(-1),
+        "recall": right.sum(-1) if classes == 2 else recall,
+        "f1": (actual * 2 * right / np.maximum(actual + called, 1e-12)).sum(-1),
     }
 
 
-def score_metrics(truth: np.ndarray, score: np.ndarray) -> Metrics:
-    """Pearson's correlation counts as 0 where either side is constant."""
-    varies = np.ptp(truth) > 0 and np.ptp(score) > 0
+def _correlation(x: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> Any:
+    """Pearson's. It counts as 0 where either side is constant."""
+    x, y = x - x.mean(dtype=float), y - y.mean(dtype=float)
+    mean_x, mean_y, xx, yy, xy = (_mean(values, weights) for values in (x, y, x * x, y * y, x * y))
+    spread = (xx - mean_x**2) * (yy - mean_y**2)
+    return np.where(spread > 1e-20, (xy - mean_x * mean_y) / np.sqrt(np.maximum(spread, 1e-20)), 0).clip(-1, 1)[()]
+
+
+def _ranks(values: np.ndarray) -> np.ndarray:
+    _, place, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return (counts.cumsum() - counts / 2)[place]
+
+
+def score_metrics(truth: np.ndarray, score: np.ndarray, weights: np.ndarray | None = None) -> Metrics:
     return {
-        "pearson": np.corrcoef(truth, score)[0, 1] if varies else 0.0,
-        "mae": np.abs(truth - score).mean(),
-        "rmse": np.sqrt(np.square(truth - score).mean()),
+        "pearson": _correlation(truth, score, weights),
+        "spearman": _correlation(_ranks(truth), _ranks(score), weights),
+        "mae": _mean(np.abs(truth - score), weights),
+        "rmse": np.sqrt(_mean(np.square(truth - score), weights)),
     }
 
 
 def calibration_bins(probs: np.ndarray, labels: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-    """[3, 10] in each tenth of confidence: the number of images, their summed confidence, and the number right."""
+    """[3, N, 10] in the tenth of confidence that each image falls in: 1, its confidence, and whether it is right."""
     confidence = probs[np.arange(len(labels)), predicted]
-    which = np.minimum(confidence * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).astype(int)
-    return np.stack([np.bincount(which, w, _CALIBRATION_BINS) for w in (None, confidence, predicted == labels)])
+    which = np.eye(_CALIBRATION_BINS)[np.minimum(confidence * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).astype(int)]
+    return np.stack([which, which * confidence[:, None], which * (predicted == labels)[:, None]])
 
 
-def probability_metrics(probs: np.ndarray, labels: np.ndarray, predicted: np.ndarray) -> Metrics:
+def probability_metrics(
+    probs: np.ndarray, labels: np.ndarray, predicted: np.ndarray, weights: np.ndarray | None = None
+) -> Metrics:
     _, confidence, right = calibration_bins(probs, labels, predicted)
     return {
-        "log_loss": log_losses(probs, labels).mean(),
-        "ece": np.abs(confidence - right).sum() / len(labels),
+        "log_loss": _mean(log_losses(probs, labels), weights),
+        "ece": np.abs(_mean(confidence - right, weights)).sum(-1),
     }
 
 
-def forecast_metrics(data: Dataset, forecast: Forecast, rows: Any = slice(None)) -> Metrics:
-    labels, truth, probs = data.labels[rows], data.scores[rows], forecast.probs[rows]
-    predicted = probs.argmax(1)
-    found = class_metrics(labels, predicted, len(data.scale)) | score_metrics(truth, forecast.score[rows])
-    found |= probability_metrics(probs, labels, predicted)
-    if forecast.low is not None and forecast.high is not None:
-        low, high = forecast.low[rows], forecast.high[rows]
+def vote_log_losses(shares: np.ndarray, data: Dataset) -> np.ndarray:
+    """[N] of the predicted shares [N, K], for one of each image's votes."""
+    return -(data.histograms * np.log(np.maximum(shares, 1e-12))).sum(1)
+
+
+def forecast_metrics(data: Dataset, forecast: Forecast, weights: np.ndarray | None = None) -> Metrics:
+    labels, truth, predicted = data.labels, data.scores, forecast.probs.argmax(1)
+    found = class_metrics(labels, predicted, len(data.scale), weights) | score_metrics(truth, forecast.score, weights)
+    found |= probability_metrics(forecast.probs, labels, predicted, weights)
+    if forecast.votes is not None and data.kind == "votes":
+        found["vote_log_loss"] = _mean(vote_log_losses(forecast.votes, data), weights)
+    if (low := forecast.low) is not None and (high := forecast.high) is not None:
         found |= {
-            "coverage": ((low <= truth) & (truth <= high)).mean(),
-            "interval_width": (high - low).mean(),
-            "interval_score": interval_scores(low, high, truth).mean(),
+            "coverage": _mean((low <= truth) & (truth <= high), weights),
+            "interval_width": _mean(high - low, weights),
+            "interval_score": _mean(interval_scores(low, high, truth), weights),
         }
-    return {name: float(value) for name, value in found.items()}
+    return found
+
+
+def baseline_metrics(data: Dataset, outputs: HeldOut, weights: np.ndarray | None = None) -> Metrics:
+    """Of answers that ignore the picture, and the prior's gain over one of them."""
+    majority, prior = outputs.majority == data.labels, outputs.prior_probs.argmax(1) == data.labels
+    found = {"majority_accuracy": _mean(majority, weights), "prior_gain": _mean(1.0 * prior - majority, weights)}
+    if outputs.constant is not None:
+        found["constant_mae"] = _mean(np.abs(data.scores - outputs.constant), weights)
+    return found
 
 
 def sample_metrics(
@@ -93,22 +133,23 @@ def sample_metrics(
 
 def summarise(data: Dataset, outputs: HeldOut) -> dict[str, Any]:
     """Everything that `metrics.json` says about the outputs for the images of `data`."""
-    majority_right, unit = outputs.majority == data.labels, outputs.unit
-    gains = 1.0 * (outputs.prior_probs.argmax(1) == data.labels) - majority_right
-    forecasts = {"prior": outputs.prior, "model": outputs.model}
-    steps = {"diffusion": outputs.samples, "before_matrix": outputs.before, "after_matrix": outputs.after}
+    unit, steps = outputs.unit, {"diffusion": outputs.samples, "before_matrix": outputs.before}
 
-    def of_rows(rows: np.ndarray) -> dict[str, Any]:
-        found = {"images": len(rows), "majority_accuracy": float(majority_right[rows].mean())}
-        return found | {name: forecast_metrics(data, forecast, rows) for name, forecast in forecasts.items()}
+    def measure(data: Dataset, outputs: HeldOut) -> dict[str, Any]:
+        found = {"model": forecast_metrics(data, outputs.model), "prior": forecast_metrics(data, outputs.prior)}
+        return {"images": len(data)} | baseline_metrics(data, outputs) | found
 
-    summary = of_rows(np.arange(len(data))) | {"units": len(np.unique(unit))}
-    for name, probs in steps.items():
+    data = dataclasses.replace(data, ratings=None)  # Taking a group's single votes would be slow, and of no use.
+    summary: dict[str, Any] = measure(data, outputs) | {"units": len(np.unique(unit))}
+    for name, probs in (steps | {"after_matrix": outputs.after}).items():
         if probs is not None:
             summary[name] = class_metrics(data.labels, probs.argmax(1), len(data.scale))
+    if outputs.sampled_votes is not None and data.kind == "votes":
+        summary["diffusion"]["vote_log_loss"] = vote_log_losses(outputs.sampled_votes, data).mean()
     summary["intervals"] = {
-        **{name: bootstrap(partial(forecast_metrics, data, forecast), unit) for name, forecast in forecasts.items()},
-        **bootstrap(lambda r: {"majority_accuracy": majority_right[r].mean(), "prior_gain": gains[r].mean()}, unit),
+        "model": bootstrap(partial(forecast_metrics, data, outputs.model), unit),
+        "prior": bootstrap(partial(forecast_metrics, data, outputs.prior), unit),
+        **bootstrap(partial(baseline_metrics, data, outputs), unit),
     }
     if outputs.diverged is not None:
         summary["diverged_share"] = float(outputs.diverged.mean())
@@ -116,7 +157,9 @@ def summarise(data: Dataset, outputs: HeldOut) -> dict[str, Any]:
         of_samples = outputs.before.argmax(1), outputs.sample_probs, outputs.width, outputs.p_value
         summary["uncertainty"] = sample_metrics(data.labels, *of_samples)
     if data.groups is not None:
-        summary["groups"] = {name: of_rows(rows) for name, rows in data.group_rows.items()}
+        summary["groups"] = {
+            name: measure(data.take(rows), outputs.take(rows)) for name, rows in data.group_rows.items()
+        }
     return summary
 
 

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -27,7 +26,7 @@ class DiffusionModel:
 
     prior: Prior
     target: Target
-    denoiser: nn.Module
+    denoiser: Any  # a Flax module, or None if the prior answers alone
     encoder_inputs: tuple[Input, ...]  # what the denoiser's own encoder reads: nothing, if it has none
     loss: Loss
     readout: Readout
@@ -49,21 +48,26 @@ class DiffusionModel:
         self, weights: Tree, inputs: Inputs, rows: np.ndarray, held_out: PriorOutput | None = None
     ) -> tuple[PriorOutput, Samples]:
         """For rows that the prior was fitted to, its `held_out` outputs can take the place of new ones."""
+        of_rows = jax.tree.map(lambda column: column[rows], held_out)
+        if of_rows and self.denoiser is None:
+            return of_rows, Samples(None)
         placed = devices.place({name: weights[name] for name in self.WEIGHTS})
 
         def predict(batch: Batch) -> tuple[PriorOutput | None, Samples]:
             prior, samples = self.predict_batch(placed, batch, batch["held_out"])
-            return None if held_out else prior._replace(embedding=None), samples
+            return None if held_out else prior, samples
 
         names = self.encoder_inputs if held_out else (*self.encoder_inputs, self.prior.input)
         prior, samples = map_rows("Sampling", predict, rows, inputs.columns(*names) | {"held_out": held_out})
-        return prior or jax.tree.map(lambda column: column[rows], held_out), samples
+        return prior or of_rows, samples
 
     def predict_batch(
         self, weights: Tree, batch: Batch, prior: PriorOutput | None = None
     ) -> tuple[PriorOutput, Samples]:
         """For weights, and uint8 images or their features, that are on the devices."""
         prior = prior or self.predict_prior_batch(weights["prior"], batch[self.prior.input])
+        if self.denoiser is None:
+            return prior, Samples(None)
         encoded = [batch[name] for name in self.encoder_inputs]
         return prior, self._sample(weights["denoiser"], weights["target"], prior._replace(embedding=None), *encoded)
 

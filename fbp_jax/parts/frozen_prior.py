@@ -1,6 +1,6 @@
-"""Priors on frozen features: a ridge regression, and a head that calibrates it on held-out predictions."""
+"""Priors on frozen features. `maths/panel.py` fits them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -12,91 +12,56 @@ from fbp_jax.core.progress import working
 from fbp_jax.engine.feed import Input
 from fbp_jax.engine.loop import Trainer
 from fbp_jax.engine.optimizers import Tree
-from fbp_jax.maths import expansion
-from fbp_jax.maths.heads import LINEAR, SOFTMAX, cross_fit
-from fbp_jax.maths.ridge import Ridge
+from fbp_jax.maths import expansion, panel
+from fbp_jax.maths.calibration import class_chances
 from fbp_jax.models.network import ImageNetwork
 from fbp_jax.parts.interfaces import Array, FittedPrior, Prior, PriorOutput, TrainingSet
 
-_KNOTS = np.linspace(-2, 2, 5, dtype=np.float32)  # in standard deviations of the scores
 _DIFFICULTIES = (0.5, 2)
-_HALF_WEIGHT_VOTES = 2  # An image with this many votes counts half as much as one with very many.
-
-
-def _basis(estimates: jax.Array | np.ndarray) -> jax.Array:
-    """The head's inputs from the ridge's estimates [B, 1 + K]: a standardised score, then a histogram."""
-    score, histogram = estimates[:, :1], 4 * estimates[:, 1:]
-    bumps = jnp.exp(-((score - _KNOTS) ** 2))
-    # The products let each class's share matter only in the range of scores where it tells something.
-    products = (bumps[:, :, None] * (histogram - histogram.mean(1, keepdims=True))[:, None]).reshape(len(score), -1)
-    return jnp.concatenate([jnp.ones_like(score), 4 * score, histogram, bumps, products], 1)
 
 
 class RidgePrior(Prior):
-    """Predicts the vote histogram, the majority class and the mean score from cached features."""
+    """Predicts the shares of the votes, the majority class and the mean score from cached features."""
 
     input: Input = "features"
 
     def __init__(self, settings: ConfigDict, scale: Scale, backbone: Callable[[], ImageNetwork]) -> None:
         self.settings, self.scale, self.width = settings, scale, backbone().width
+        self._compiled_head = jax.jit(self._from_head)
 
     def predict(self, variables: Tree, inputs: jax.Array) -> PriorOutput:
         features = inputs.astype(jnp.float32)
         with jax.default_matmul_precision("highest"):
             linear = (expansion.expand(variables, features) - variables["centre"]) @ variables["weights"]
             estimates, difficulty = jnp.split(linear + variables["offset"], [1 + len(self.scale)], 1)
-            outputs = jnp.hstack([_basis(estimates) @ variables["head"], difficulty])
+            outputs = jnp.hstack([panel.head_inputs(estimates) @ variables["head"], difficulty])
         embedding = features[:, : self.width]
         return self._from_head(variables, outputs, embedding)._replace(embedding=embedding)
 
     def _from_head(self, variables: Tree, outputs: Array, embedding: Array) -> PriorOutput:
         classes = len(self.scale)
-        of_class, of_vote, score, difficulty = jnp.split(outputs, [classes, 2 * classes, 2 * classes + 1], 1)
-        histogram, score = jax.nn.softmax(of_vote), jnp.clip(score[:, 0], *variables["score_range"])
-        clipped = jnp.clip(difficulty[:, 0], *_DIFFICULTIES) if self.settings.difficulty else None
-        return PriorOutput(jax.nn.softmax(of_class), score, histogram, histogram, difficulty=clipped)
+        of_class, of_vote, score, raw = jnp.split(outputs, [classes, 2 * classes, 2 * classes + 1], 1)
+        shares, score = jax.nn.softmax(of_vote), jnp.clip(score[:, 0], *variables["score_range"])
+        difficulty = jnp.clip(raw[:, 0], *_DIFFICULTIES) if self.settings.difficulty else None
+        found = PriorOutput(jax.nn.softmax(of_class), score, shares, shares, difficulty=difficulty, votes=shares)
+        if (votes := variables["votes"]) is None:  # Formats 1 and 2 have no model of the votes.
+            return found
+        factor = jnp.ones_like(score) if difficulty is None else difficulty**2
+        error, noise = factor * votes["error"], factor * jnp.interp(score, *votes["curve"])
+        of_mean = class_chances(score, error + noise / votes["panel_size"], self.scale.values)
+        return found._replace(probs=jnp.where(votes["by_mean"], of_mean, found.probs), error=error, noise=noise)
 
     def fit(self, data: TrainingSet, start: Tree, trainer: Trainer) -> FittedPrior:
-        features, rows = data.inputs.features, data.split.known
-        with trainer.timing("prior"), working(f"{trainer.prefix}prior: fitting a ridge to {len(rows):,} images"):
-            ratings, unit = data.ratings.take(rows), data.unit[rows]
-            votes, scores = ratings.votes.sum(1), ratings.scores
-            weight = votes / (votes + _HALF_WEIGHT_VOTES)
-            variables, factor = expansion.fit(features, rows, self.settings.components)
+        return fit_traits([self], data, [(data, np.arange(len(data.ratings)))], trainer)[0]
 
-            def inputs(some: np.ndarray) -> np.ndarray:
-                return expansion.expand(variables, features[rows[some]].astype(np.float32)) * factor
+    def finish(self, fit: panel.TraitFit, data: TrainingSet) -> FittedPrior:
+        variables = jax.tree.map(np.float32, fit.variables)
+        held_out = np.full((len(data.ratings), fit.held_out.shape[1]), np.nan, np.float32)
+        held_out[data.split.known] = fit.held_out
+        return FittedPrior(variables, jax.device_get(self._compiled_head(variables, held_out, self._embeddings(data))))
 
-            ridge = Ridge(inputs, weight, unit)
-            fits = [ridge.fit(np.column_stack([(scores - scores.mean()) / (scores.std() + 1e-9), ratings.histograms]))]
-
-            basis = np.asarray(_basis(fits[0].held_out), np.float64)
-            evidence = (1 + _HALF_WEIGHT_VOTES) * weight  # 1 for a single vote
-            heads = [
-                cross_fit(SOFTMAX, basis, np.eye(len(self.scale))[ratings.labels], np.ones(len(rows)), unit),
-                cross_fit(SOFTMAX, basis, ratings.histograms, evidence, unit),
-                cross_fit(LINEAR, basis, scores[:, None], evidence, unit),
-            ]
-            head, outputs = (np.hstack(parts) for parts in zip(*heads, strict=True))
-            if self.settings.difficulty:
-                misses = np.abs(scores - outputs[:, -1]) * np.sqrt(weight)
-                fits.append(ridge.fit(misses[:, None] / (misses.mean() + 1e-9)))
-                outputs = np.hstack([outputs, fits[1].held_out])
-        held_out = np.full((len(data.ratings), outputs.shape[1]), np.nan, np.float32)
-        held_out[rows] = outputs
-        variables = variables | {
-            "centre": ridge.centre / factor,
-            "weights": np.hstack([fit.weights for fit in fits]) * factor[:, None],
-            "offset": np.hstack([fit.offset for fit in fits]),
-            "head": head,
-            "score_range": ratings.score_range,
-        }
-        variables = jax.tree.map(np.float32, variables | self._constants(data))
-        embeddings = features[:, : self.width]
-        return FittedPrior(variables, jax.device_get(jax.jit(self._from_head)(variables, held_out, embeddings)))
-
-    def _constants(self, data: TrainingSet) -> Tree:
-        return {}
+    def _embeddings(self, data: TrainingSet) -> np.ndarray | None:
+        return None
 
 
 class FeaturePrior(RidgePrior):
@@ -110,6 +75,24 @@ class FeaturePrior(RidgePrior):
             condition = (embedding - variables["centre"][: self.width]) / variables["length"]
         return found._replace(mean=jnp.zeros_like(found.mean), condition=condition)
 
-    def _constants(self, data: TrainingSet) -> Tree:
-        embeddings = data.inputs.features[data.split.train, : self.width].astype(np.float32)
-        return {"length": np.sqrt(embeddings.var(0).sum()) + 1e-6}
+    def finish(self, fit: panel.TraitFit, data: TrainingSet) -> FittedPrior:
+        length = np.sqrt(self._embeddings(data)[data.split.train].astype(np.float32).var(0).sum()) + 1e-6
+        return super().finish(fit._replace(variables=fit.variables | {"length": length}), data)
+
+    def _embeddings(self, data: TrainingSet) -> np.ndarray:
+        return data.inputs.features()[:, : self.width]
+
+
+def fit_traits(
+    priors: Sequence[RidgePrior], whole: TrainingSet, traits: Sequence[tuple[TrainingSet, np.ndarray]], trainer: Trainer
+) -> list[FittedPrior]:
+    """A prior for each trait, which is given as its own training set and its images' rows in the `whole`."""
+    features, prior = whole.inputs.features(), priors[0].settings
+    settings = panel.Settings(
+        prior.components, prior.difficulty, prior.raters, trainer.config.diffusion.denoiser != "none"
+    )
+    title = f"{trainer.prefix}prior: fitting a ridge to {len(whole.split.known):,} images"
+    with trainer.timing("prior"), working(title):
+        known = [(data.ratings.take(data.split.known), rows[data.split.known]) for data, rows in traits]
+        fits = panel.fit(features, whole.unit, known, settings)
+        return [each.finish(fit, data) for each, fit, (data, _) in zip(priors, fits, traits, strict=True)]

@@ -82,4 +82,5 @@ class HistogramTarget:
         guess, spread = self._centre_and_spread(_for_samples(prior), constants["panel_sizes"])
         panels = guess + samples * spread * constants["gain"]
         wins = jax.nn.softmax(panels[..., :-1] / _TIE_WIDTH).mean(1)
-        return Samples(wins, spread=panels[..., -1].std(1) + 1e-9)
+        shares = jnp.maximum(panels[..., :-1].mean(1), 1e-3)
+        return Samples(wins, panels[..., -1].std(1) + 1e-9, shares / shares.sum(-1, keepdims=True))

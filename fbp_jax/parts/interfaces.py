@@ -36,6 +36,9 @@ class PriorOutput(NamedTuple):
     embedding: Array = None  # [B, F] for noticing unfamiliar pictures
     streams: tuple[Array, ...] = ()  # [B, K] further means, of a prior with several streams
     difficulty: Array = None  # [B] the error to expect in the score, as a multiple of the usual one
+    votes: Array = None  # [B, K] the expected share of the votes in each class
+    error: Array = None  # [B] the variance of the image's value around the score
+    noise: Array = None  # [B] the variance of one vote around that value
 
 
 class FittedPrior(NamedTuple):
@@ -76,8 +79,9 @@ class TargetBatch(NamedTuple):
 class Samples(NamedTuple):
     """What the samples say about each image. `Outputs` explains all but the first."""
 
-    probs: Array  # [B, K]
+    probs: Array  # [B, K]; None if the model has no denoiser
     spread: Array = None
+    sampled_votes: Array = None
     diverged: Array = None
     sample_probs: Array = None
     width: Array = None
@@ -106,7 +110,8 @@ class Readout(Protocol):
     def calibrate(self, data: CalibrationSet, transition: np.ndarray) -> Tree:
         """The constants of `read`."""
 
-    def read(self, constants: Tree, prior: PriorOutput, samples: Samples) -> Outputs: ...
+    def read(self, constants: Tree, prior: PriorOutput, samples: Samples, panel_size: Array = None) -> Outputs:
+        """An interval is for the mean of `panel_size` new votes; by default, as many as a training image had."""
 
 
 class Target(Protocol):

@@ -33,9 +33,12 @@ class Trained(NamedTuple):
     transition: transition.Estimate
 
 
-def train(model: DiffusionModel, data: TrainingSet, backbone: Tree, trainer: Trainer) -> Trained:
+def train(
+    model: DiffusionModel, data: TrainingSet, backbone: Tree, trainer: Trainer, prior: FittedPrior | None = None
+) -> Trained:
+    """A `prior` that is given was fitted together with those of other traits."""
     # Stage 1. Fine-tune MobileViT with cross-entropy, and freeze it. Its softmax output is the prior, f.
-    prior = model.prior.fit(data, backbone, trainer)
+    prior = prior or model.prior.fit(data, backbone, trainer)
 
     # Stage 2. Count its predictions against the labels, for the transition matrix M.
     with trainer.timing("transition"):
@@ -45,10 +48,12 @@ def train(model: DiffusionModel, data: TrainingSet, backbone: Tree, trainer: Tra
         else:
             on_training = jax.tree.map(lambda column: column[rows], prior.held_out)
         matrix = _estimate_transition(model, data, backbone, trainer, prior, on_training.probs)
-        log.info("%stransition: mean diagonal %.3f", trainer.prefix, matrix.mean_diagonal)
-        constants, columns = model.target.fit(data, on_training)
+    if model.denoiser is None:
+        return Trained({"prior": prior.variables, "denoiser": {}, "target": {}}, prior, matrix)
+    log.info("%stransition: mean diagonal %.3f", trainer.prefix, matrix.mean_diagonal)
 
     # Stage 3. Train the denoiser to undo noise that is added to the label, around f.
+    constants, columns = model.target.fit(data, on_training)
     in_loss = matrix.matrix if model.correction.in_loss else np.eye(len(matrix.matrix), dtype=np.float32)
     fixed = {"prior": prior.variables, "target": constants, "transition": in_loss}
     state = trainer.fit(denoiser_stage(model, data, trainer, fixed, {**columns, "held_out": prior.held_out}))

@@ -7,7 +7,7 @@ import zipfile
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -27,8 +27,12 @@ T = TypeVar("T")
 
 
 class RunFolder:
+    """What is about the ratings, such as `dataset`, is one trait's. A run of several gives those through `traits`."""
+
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder).expanduser().absolute()
+        self.files = self.folder  # where this trait's arrays are
+        self._whole: RunFolder | None = None
         if not (self.folder / "run.json").is_file():
             raise FbpError(f"{folder} is not a run's folder: it has no run.json.")
         try:
@@ -47,9 +51,27 @@ class RunFolder:
         return self.record["finished"]
 
     @property
+    def trait(self) -> str:
+        """Its name, if this is one of several."""
+        return self.record["trait"] if self._whole else ""
+
+    @functools.cached_property
+    def traits(self) -> list[Self]:
+        """A run of each trait alone."""
+        found = []
+        for number, about in enumerate(self.record.get("traits", ()), 1):
+            part = object.__new__(type(self))
+            part.folder, part.files, part._whole = self.folder, self.folder / "traits" / str(number), self
+            part.record = {key: value for key, value in (self.record | about).items() if key != "traits"}
+            part.config, part.scale = self.config, Scale(tuple(about["classes"]), tuple(about["values"]))
+            found.append(part)
+        return found or [self]
+
+    @property
     def metrics(self) -> dict[str, Any]:
         """The contents of `metrics.json`."""
-        return self._read("metrics.json", lambda path: json.loads(path.read_bytes()))
+        found = self._read("metrics.json", lambda path: json.loads(path.read_bytes()))
+        return found["traits"][self.trait] if self._whole else found
 
     @functools.cached_property
     def dataset(self) -> Dataset:
@@ -76,6 +98,10 @@ class RunFolder:
         return self.arrays("units")["unit"]
 
     @property
+    def has_consensus(self) -> bool:
+        return self.record["format"] >= 3 and self.config.prior.kind == "ridge"
+
+    @property
     def framing(self) -> Framing:
         return Framing(**self.record["framing"])
 
@@ -90,8 +116,13 @@ class RunFolder:
     @functools.cached_property
     def weights(self) -> dict[str, Any]:
         """Each model's arrays under its name, and the frozen `backbone` and `second_backbone` if it has them."""
+        from flax.traverse_util import flatten_dict, unflatten_dict
+
         from fbp_jax.engine import checkpoints
 
+        if self._whole:  # The checkpoint has the first trait's. Each trait stores the arrays in which it differs.
+            first = flatten_dict(self._whole.weights, keep_empty_nodes=True, sep="/")
+            return unflatten_dict(first | self.arrays("weights"), sep="/")
         try:
             stored = checkpoints.restore(self.folder / "checkpoint")
         except FbpError as error:
@@ -109,8 +140,11 @@ class RunFolder:
         return self._read("metrics.jsonl", lambda path: [*map(json.loads, path.read_bytes().splitlines())])
 
     def _read(self, name: str, reader: Callable[[Path], T]) -> T:
+        path = (self.files if name.endswith(".npz") else self.folder) / name
+        if "traits" in self.record and name.endswith(".npz") and name != "split.npz":
+            raise FbpError("This run has several traits. Each of `run.traits` has its own ratings and outputs.")
         try:
-            return reader(self.folder / name)
+            return reader(path)
         except (OSError, EOFError, ValueError, KeyError, zipfile.BadZipFile, zlib.error) as error:
             cure = "run the `fbp train` command again" if name in _REMADE else "train again in another folder"
-            raise FbpError(f"{self.folder / name} is missing or damaged. Restore it from a copy, or {cure}.") from error
+            raise FbpError(f"{path} is missing or damaged. Restore it from a copy, or {cure}.") from error

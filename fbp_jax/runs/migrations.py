@@ -24,4 +24,8 @@ def upgrade_weights(weights: dict[str, Any]) -> dict[str, Any]:
     """One model's branch of the checkpoint."""
     readout = weights["readout"]
     missing = {"use_spread": "interval" in readout, "prior_interval": None}
-    return weights | {"readout": missing | {"mean_diagonal": readout["transition"].diagonal().mean()} | readout}
+    prior = {"votes": None} | weights["prior"] if "head" in weights["prior"] else weights["prior"]  # if it is a ridge
+    return weights | {
+        "prior": prior,
+        "readout": missing | {"mean_diagonal": readout["transition"].diagonal().mean()} | readout,
+    }

@@ -12,12 +12,14 @@ from fbp_jax.runs.folder import RunFolder
 class Run(RunFolder):
     """A trained model with its record. Get one from `fbp_jax.train` or `fbp_jax.load`."""
 
-    def predict(self, photos: Photo | Iterable[Photo]) -> list[Prediction]:
+    def predict(self, photos: Photo | Iterable[Photo], *, panel_size: float | None = None) -> list[Prediction]:
         """Score photos: paths of files or folders, PIL images, or arrays ([H, W, 3], or a stack of them).
 
-        There is one prediction for each photo, in order. One that cannot be read has an `error`.
+        There is one prediction for each photo and trait, in order. One that cannot be read has an `error`. Intervals
+        are for the mean of `panel_size` new votes: by default as many as a training image had, and `math.inf` for the
+        whole population's.
         """
-        return list(self.scorer.predict(photos))
+        return list(self.scorer.predict(photos, panel_size))
 
     @functools.cached_property
     def scorer(self) -> Scorer:

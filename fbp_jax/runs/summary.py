@@ -8,42 +8,25 @@ _HEADINGS = {
     "test": "{images:,} test images",
     "cross_validation": "{images:,} images, each scored by a model that did not train on it",
 }
+_OF_SCORES = {"pearson": ".3f", "spearman": ".3f", "mae": ".3f", "coverage": ".1%"}
+_MOST_GROUPS = 12
+
+Metrics = dict[str, Any]
 
 
-def describe(metrics: dict[str, Any]) -> str:
+def describe(metrics: Metrics) -> str:
+    """A method with intervals leads with its scores, and the paper's methods with their classes."""
+    if "traits" in metrics:
+        return _describe_traits(metrics["traits"])
     if "model" not in metrics:
-        return "The model trained on every image, so there are no held-out figures."
-    model, blended = metrics["model"], metrics["diffusion_weight"] < 1
-    rows = {"Majority class": {"accuracy": metrics["majority_accuracy"]}, "Prior alone": metrics["prior"]}
-    if blended and "diffusion" in metrics:
-        rows["Diffusion alone"] = metrics["diffusion"]
-    if not blended or metrics["matrix_at_inference"]:
-        source = "Both" if blended else "Diffusion"
-        rows |= {f"{source}, {when} the matrix": metrics[f"{when}_matrix"] for when in ("before", "after")}
-    final = "after" if metrics["matrix_at_inference"] else "before"
-    rows["Final output" if blended else f"Final output ({final})"] = model
-    lines = [
-        _HEADINGS.get(metrics["evaluated_on"], "{images:,} images of {evaluated_on}").format(**metrics),
-        " " * 28 + "".join(f"{name:>10}" for name in _SHARES + _SCORES),
-    ]
-    for title, figures in rows.items():
-        cells = [f"{figures[name]:10.1%}" for name in _SHARES if name in figures]
-        cells += [f"{figures[name]:10.3f}" for name in _SCORES if name in figures]
-        lines.append(f"{title:28}{''.join(cells)}")
-    if interval := metrics["intervals"]["model"].get("accuracy"):
-        lines.append("95% interval of the final accuracy: {:.1%} to {:.1%}".format(*interval))
-    if (weight := metrics["diffusion_weight"]) < 1:
-        lines.append(
-            f"The samples have a weight of {weight:.0%} in the probabilities. The rest, and the score, is the prior's."
-        )
+        return "\n".join(["The model trained on every image, so there are no held-out figures.", *_votes(metrics)])
+    lines = [_HEADINGS.get(metrics["evaluated_on"], "{images:,} images of {evaluated_on}").format(**metrics)]
+    if "coverage" in metrics["model"]:
+        lines += [*_scores(metrics), "", *_classes(metrics, _SHARES), "", *_votes(metrics)]
+    else:
+        lines += _classes(metrics, _SHARES + _SCORES)
     if share := metrics.get("diverged_share"):
-        lines.append(
-            f"{share:.1%} of the samples diverged, and were replaced by their start. Train the denoiser longer."
-        )
-    if "coverage" in model:
-        lines.append(f"The 90% intervals hold {model['coverage']:.1%} of the scores.")
-        if not metrics.get("interval_from_samples", True):
-            lines.append("The model that is kept gives every photo one width: its samples did not clearly do better.")
+        lines.append(f"{share:.1%} of the samples diverged, and were replaced by the prior. Train the denoiser longer.")
     if panel := metrics["reliability"]:
         lines.append(
             f"The panel's own reliability is {panel['icc']:.2f} (ICC, {panel['median_votes']:g} votes an image), "
@@ -56,8 +39,72 @@ def describe(metrics: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def cautions(metrics: dict[str, Any]) -> list[str]:
+def _table(rows: dict[str, Metrics], styles: dict[str, str]) -> list[str]:
+    names = ["".join(c if c.isprintable() else "?" for c in name) for name in rows]  # no control codes
+    width = max(28, *map(len, names))
+    lines = [" " * width + "".join(f"{key:>10}" for key in styles)]
+    for name, row in zip(names, rows.values(), strict=True):
+        cells = (format(row[key], style) if row.get(key) is not None else "" for key, style in styles.items())
+        lines.append(f"{name:{width}}{''.join(f'{cell:>10}' for cell in cells)}".rstrip())
+    return lines
+
+
+def _scores(metrics: Metrics) -> list[str]:
+    rows = {"Model": metrics["model"], "Constant guess": {"mae": metrics.get("constant_mae")}}
+    if metrics["reliability"]:
+        rows["Ceiling, for these votes"] = {"pearson": metrics["reliability"]["pearson_ceiling"]}
+    groups = sorted(metrics.get("groups", {}).items(), key=lambda group: -group[1]["images"])[:_MOST_GROUPS]
+    rows |= {f"  {name} ({group['images']:,})": group["model"] for name, group in groups}
+    ends = metrics["intervals"]["model"].get("pearson")
+    return _table(rows, _OF_SCORES) + (["95% interval of Pearson: {:.3f} to {:.3f}".format(*ends)] if ends else [])
+
+
+def _classes(metrics: Metrics, keys: tuple[str, ...]) -> list[str]:
+    """Diffusion and the matrix appear only where they have a part in the answer."""
+    weight, uses_matrix = metrics["diffusion_weight"], metrics["matrix_at_inference"]
+    rows = {"Majority class": {"accuracy": metrics["majority_accuracy"]}}
+    if weight or uses_matrix:
+        rows["Prior alone"] = metrics["prior"]
+    if 0 < weight < 1 and "diffusion" in metrics:
+        rows["Diffusion alone"] = metrics["diffusion"]
+    if weight == 1 or uses_matrix:
+        source = "Diffusion" if weight == 1 else "Both" if weight else "Prior"
+        rows |= {f"{source}, {when} the matrix": metrics[f"{when}_matrix"] for when in ("before", "after")}
+    final = f"Final output ({'after' if uses_matrix else 'before'})" if weight == 1 else "Model"
+    lines = _table(rows | {final: metrics["model"]}, {key: ".1%" if key in _SHARES else ".3f" for key in keys})
+    if interval := metrics["intervals"]["model"].get("accuracy"):
+        lines.append("95% interval of the final accuracy: {:.1%} to {:.1%}".format(*interval))
+    if 0 < weight < 1:
+        lines.append(f"The samples have a weight of {weight:.0%} in the probabilities. The score is the prior's.")
+    return lines
+
+
+def _votes(metrics: Metrics) -> list[str]:
+    if "worth" not in (found := metrics.get("consensus", {})):
+        return []
+    return [
+        f"In consensus.csv, an image's {found['votes']:.3g} votes and its picture are worth about {found['worth']:.3g}."
+    ]
+
+
+def _describe_traits(traits: dict[str, Metrics]) -> str:
+    rows = {
+        name: found.get("model", {})
+        | {"constant": found.get("constant_mae"), "ceiling": (found["reliability"] or {}).get("pearson_ceiling")}
+        | found.get("consensus", {})
+        for name, found in traits.items()
+    }
+    styles = _OF_SCORES | {"ceiling": ".3f", "constant": ".3f", "votes": ".3g", "worth": ".3g"}
+    key = (
+        "ceiling: of Pearson. constant: the MAE of a constant guess. worth: of an image's votes and picture, in votes."
+    )
+    return "\n".join([*_table(rows, styles), key])
+
+
+def cautions(metrics: Metrics) -> list[str]:
     """Reasons not to rely on the model, or on its figures."""
+    if "traits" in metrics:
+        return [f"{name}: {sentence}" for name, found in metrics["traits"].items() for sentence in cautions(found)]
     if "model" not in metrics:
         return []
     found, prior, intervals = [], metrics["prior"], metrics["intervals"]

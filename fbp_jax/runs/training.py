@@ -11,31 +11,34 @@ from typing import Any
 
 import jax
 import numpy as np
+from flax.traverse_util import flatten_dict
 from ml_collections import ConfigDict
 
+from fbp_jax.core.dataset import Scale
 from fbp_jax.core.errors import FbpError
 from fbp_jax.core.storage import write_arrays
 from fbp_jax.core.version import VERSION
-from fbp_jax.data.images.lookalikes import find_lookalikes
-from fbp_jax.data.prepare import Prepared, prepare, read
-from fbp_jax.data.splits import FINAL, Split, check_split, make_splits, thin_votes, units
+from fbp_jax.data.splits import FINAL
+from fbp_jax.data.thinning import thin_votes
+from fbp_jax.data.traits import read_traits
 from fbp_jax.engine import checkpoints, devices
 from fbp_jax.engine.feature_cache import cached_features
-from fbp_jax.engine.features import sources, starting_weights
-from fbp_jax.engine.feed import Images, Inputs
+from fbp_jax.engine.features import starting_weights
+from fbp_jax.engine.feed import Images
 from fbp_jax.engine.journal import Journal
 from fbp_jax.engine.loop import Trainer
 from fbp_jax.engine.optimizers import Tree
 from fbp_jax.model import build_model, check_parts
 from fbp_jax.parts import paper
 from fbp_jax.parts.diffusion_model import DiffusionModel
-from fbp_jax.parts.interfaces import TrainingSet
-from fbp_jax.runs import evaluation
+from fbp_jax.runs import evaluation, updating
 from fbp_jax.runs import workdir as run_folder
-from fbp_jax.runs.calibration import calibrate, out_of_fold
+from fbp_jax.runs.calibration import calibrate, fit_consensus, fit_novelty, out_of_fold
 from fbp_jax.runs.migrations import FORMAT
 from fbp_jax.runs.run import Run
+from fbp_jax.runs.run_data import RunData, load_data
 from fbp_jax.runs.summary import cautions
+from fbp_jax.runs.training_sets import choose_splits, fit_together, training_sets
 from fbp_jax.settings.data_source import Data
 from fbp_jax.settings.resolve import idle_choices, resolve
 
@@ -70,7 +73,7 @@ def train(
     if workdir is None:
         name = Path(resolved.data.path).stem if resolved.name == "own" else resolved.name
         workdir = Path("runs", f"{name}-{method}" if method else name)
-    run = run_training(resolved, Path(workdir).expanduser().absolute())
+    run = run_training(resolved, Path(workdir).expanduser().absolute(), update=True)
     _warn_of(run)
     return run
 
@@ -80,120 +83,133 @@ def _warn_of(run: Run) -> None:
         log.warning("%s", sentence)
 
 
-def run_training(config: ConfigDict, folder: Path, shared: Path | None = None) -> Run:
-    """Train, or go on training, in `folder`. Runs given one `shared` folder train a common stage only once."""
+def run_training(config: ConfigDict, folder: Path, shared: Path | None = None, *, update: bool = False) -> Run:
+    """Train, or go on training, in `folder`. Runs given one `shared` folder train a common stage only once.
+
+    With `update`, data that extends the run's own is trained on anew, and else it is refused.
+    """
     check_parts(config)
     devices.start()
     devices.check_batch_size(config.batch_size)
-    dataset = read(config)
+    datasets = read_traits(config)
+    if len(datasets) > 1 and config.prior.kind != "ridge":
+        raise FbpError("Only --method panel learns several traits in one run. Name one in --traits.")
     with ExitStack() as stack:
 
         def claim() -> None:
             stack.enter_context(run_folder.exclusive(folder))
+            updating.finish_moving(folder)
             run_folder.require_same_config(folder, config)
 
         devices.on_main(claim)
         earlier = Run(folder) if devices.largest((folder / "run.json").exists()) else None
-        prepared = prepare(dataset, config, earlier.framing if earlier else None)
-        if earlier:
-            run_folder.require_same_data(earlier, prepared, "Choose another --workdir.")
-            devices.on_main(lambda: run_folder.update(folder, config=config.to_dict()))
-        model, seconds = build_model(config, prepared.dataset.scale), {}
-        backbones = functools.cache(lambda: starting_weights(config))
+        trained = earlier if devices.largest((folder / "checkpoint").exists()) else None
+        backbones, seconds = functools.cache(lambda: starting_weights(config)), {}
 
-        def features(images: Images) -> np.ndarray:
-            trained = (folder / "checkpoint").exists()
-            weights, began = Run(folder).weights if trained else backbones(), time.monotonic()
-            found = cached_features(config, weights, images)
+        def extract(images: Images) -> np.ndarray:
+            weights, began = trained.weights if trained else backbones(), time.monotonic()
+            features = cached_features(config, weights, images)
             seconds["features"] = time.monotonic() - began
-            return found
+            return features
 
-        inputs = Inputs(Images(prepared, config.data.resident_mb), features)
-        if earlier and devices.largest((folder / "checkpoint").exists()):
-            if not devices.largest(not _is_up_to_date(earlier, prepared)):
-                log.info("The run in %s has finished already.", folder)
-                devices.on_main(lambda: run_folder.store_data(folder, prepared))
-                return Run(folder)
-        else:
-            if earlier and earlier.finished:
-                log.warning("The run in %s has lost its checkpoint, and is trained again.", folder)
-                devices.on_main(lambda: run_folder.update(folder, finished=False))
-            with devices.one_blas_thread():
-                _train(config, folder, shared, inputs, model, backbones, seconds)
-        evaluation.evaluate_own_data(Run(folder), model, inputs)
+        data = load_data(datasets, config, earlier.framing if earlier else None, extract)
+        if earlier and (change := run_folder.data_change(earlier, data)):
+            if not (update and updating.extends(earlier, config, data)):
+                raise FbpError(f"{change} Choose another --workdir.")
+            log.warning("%s It is trained again, and then moves to %s.", change, folder / updating.EARLIER)
+            finished = run_training(config, updating.scratch_folder(folder, data)).folder
+            devices.on_main(lambda: updating.put_in_place(folder, finished))
+            return Run(folder)
+        if earlier:
+            devices.on_main(lambda: run_folder.update(folder, config=config.to_dict()))
+        if trained and not devices.largest(not _is_up_to_date(trained, data)):
+            log.info("The run in %s has finished already.", folder)
+            devices.on_main(lambda: run_folder.store_data(folder, data))
+            return Run(folder)
+        if earlier and earlier.finished and not trained:
+            log.warning("The run in %s has lost its checkpoint, and is trained again.", folder)
+            devices.on_main(lambda: run_folder.update(folder, finished=False))
+        models = {dataset.scale: build_model(config, dataset.scale) for dataset in datasets}
+        with devices.one_blas_thread():
+            if trained:
+                devices.on_main(lambda: run_folder.store_data(folder, data))
+            else:
+                _train(config, folder, shared, data, models, backbones, seconds)
+            evaluation.score_held_out(Run(folder), models, data, folder)
         devices.on_main(lambda: _finish(folder))
     return Run(folder)
 
 
-def _is_up_to_date(run: Run, prepared: Prepared) -> bool:
+def _is_up_to_date(run: Run, data: RunData) -> bool:
     """Whether a trained run's metrics stand. If a file that only training can make is damaged, that is an error."""
-    _ = run.weights, run.splits, run.curves(), run.arrays("out_of_fold")
+    _ = run.curves(), [(part.weights, part.splits, part.arrays("out_of_fold")) for part in run.traits]
     try:
-        _ = run.metrics, run.arrays("outputs")
+        _ = run.metrics, [part.arrays("outputs") for part in run.traits]
     except FbpError:
         return False
-    return run.finished and (run.folder / "predictions.csv").exists() and run_folder.is_current(run, prepared.dataset)
+    tables = ["predictions.csv", *(["consensus.csv"] if run.traits[0].has_consensus else [])]
+    return run.finished and all((run.folder / name).exists() for name in tables) and run_folder.is_current(run, data)
 
 
 def _train(
     config: ConfigDict,
     folder: Path,
     shared: Path | None,
-    inputs: Inputs,
-    model: DiffusionModel,
+    data: RunData,
+    models: Mapping[Scale, DiffusionModel],
     backbones: Callable[[], Tree],
     seconds: dict[str, float],
 ) -> None:
-    """Train each of the run's models, and store them in its checkpoint."""
-    prepared = inputs.images.prepared
-    ratings = thin_votes(prepared.dataset, config.data.votes_per_image, config.seed)
-    unit, splits = _split(config, folder, inputs, frozen=model.prior.input == "features")
-    weights, start = dict(backbones()) if model.prior.input == "features" else {}, backbones()["backbone"]
-    devices.on_main(lambda: run_folder.begin(folder, config, prepared, splits))
+    """Train a model for each split and trait, and store them."""
+    ratings = [thin_votes(trait.prepared.dataset, config.data.votes_per_image, config.seed) for trait in data.traits]
+    each = [models[own.scale] for own in ratings]
+    frozen, dtype = each[0].prior.input == "features", devices.training_dtype(config.precision)
+    learning = each if dtype == np.float32 else [build_model(config, own.scale, dtype) for own in ratings]
+    unit, splits = choose_splits(config, folder, data, frozen=frozen)
+    start = backbones()["backbone"]
+    devices.on_main(lambda: run_folder.begin(folder, config, data, splits))
 
-    dtype = devices.training_dtype(config.precision)
-    learning = model if dtype == np.float32 else build_model(config, ratings.scale, dtype)
+    weights: list[Tree] = [{} for _ in ratings]
     with Journal(folder) as journal:
-        of_run = Trainer(config, journal, folder / "resume", shared, prepared.fingerprint, seconds)
+        of_run = Trainer(config, journal, folder / "resume", shared, data.fingerprint, seconds)
         for name, split in splits.items():
-            data, trainer = TrainingSet(ratings, inputs, unit, split), of_run if name == FINAL else of_run.within(name)
-            trained = paper.train(learning, data, start, trainer)
-            with trainer.timing("calibration"):
-                held_out = out_of_fold(config, trained, data, trainer)
-                weights[name] = calibrate(model, trained, data, held_out)
+            trainer, sets = of_run if name == FINAL else of_run.within(name), training_sets(data, ratings, unit, split)
+            priors = fit_together(learning, data, sets, unit, split, trainer) if len(sets) > 1 else [None]
+            held_out, novelty = [], None
+            for t, own in enumerate(sets):
+                of_trait = trainer.within(f"trait{t + 1}") if len(sets) > 1 and each[t].denoiser else trainer
+                trained = paper.train(learning[t], own, start, of_trait, priors[t])
+                with trainer.timing("calibration"):
+                    held_out.append(out_of_fold(config, trained, own, of_trait))
+                    novelty = novelty or fit_novelty(each[t], trained, own)
+                    readout = calibrate(each[t], trained, own, held_out[t][0])
+                weights[t][name] = trained.weights | {"readout": readout, "novelty": novelty}
+        arrays = [
+            {"out_of_fold": {"rows": own.split.known, "probs": found.probs, "score": found.score, "guess": guess}}
+            | {"units": {"unit": own.unit}}
+            for own, (found, guess) in zip(sets, held_out, strict=True)
+        ]
+        if config.prior.kind == "ridge":
+            final, scores = [own[FINAL]["prior"] for own in weights], [found.score for found, _ in held_out]
+            estimates = fit_consensus(each, data, sets, unit, final, scores, of_run)
+            arrays = [others | {"consensus": {**found}} for others, found in zip(arrays, estimates, strict=True)]
 
     def store() -> None:
-        for_audit = {"rows": splits[FINAL].known, "probs": held_out.probs, "score": held_out.score}
-        write_arrays(folder / "out_of_fold.npz", for_audit)
-        write_arrays(folder / "units.npz", {"unit": unit})
+        run = Run(folder)
+        for part, own, of_trait in zip(run.traits, arrays, weights, strict=True):
+            for name, content in (
+                own | ({"weights": _differences(of_trait, weights[0])} if part.trait else {})
+            ).items():
+                write_arrays(part.files / f"{name}.npz", content)
         run_folder.update(folder, format=FORMAT, version=VERSION, seconds=seconds, devices=jax.device_count())
-        checkpoints.save(folder / "checkpoint", weights)
+        checkpoints.save(folder / "checkpoint", weights[0] | (backbones() if frozen else {}))
 
     devices.on_main(store)
 
 
-def _split(config: ConfigDict, folder: Path, inputs: Inputs, *, frozen: bool) -> tuple[np.ndarray, dict[str, Split]]:
-    """The images that are held out together, and each model's rows. A run that has begun keeps its split."""
-    prepared, dataset = inputs.images.prepared, inputs.images.prepared.dataset
-    for note in dataset.notes:
-        log.info("%s", note)
-    unit = units(len(dataset), prepared.copy_pairs, subjects=dataset.subjects)
-    splits = make_splits(dataset, unit, config)  # Too little data is refused before any features are computed.
-    recognises = frozen and sources(config)["backbone"].pretrained
-    if recognises and dataset.subjects is None and len(pairs := find_lookalikes(inputs.features)):
-        log.info("%d photos seem to show the same person as another, and are held out with it.", len(np.unique(pairs)))
-        unit = units(len(dataset), prepared.copy_pairs, pairs)
-        splits = make_splits(dataset, unit, config)
-    if devices.largest((folder / "split.npz").exists()):
-        splits = Run(folder).splits
-    check_split(dataset, unit, splits[FINAL])
-    log.info(
-        "%s (%s prior) on %d x %s: %d training, %d validation and %d test images%s",
-        *(config.method, config.prior.backbone, jax.device_count(), jax.local_devices()[0].device_kind),
-        *(len(rows) for rows in vars(splits[FINAL]).values()),
-        f", after {len(splits) - 1}-fold cross-validation" if len(splits) > 1 else "",
-    )
-    return unit, splits
+def _differences(tree: Tree, other: Tree) -> dict[str, np.ndarray]:
+    others = flatten_dict(other, sep="/")
+    return {key: value for key, value in flatten_dict(tree, sep="/").items() if not np.array_equal(value, others[key])}
 
 
 def _finish(folder: Path) -> None:

@@ -1,4 +1,4 @@
-"""Claiming a run's folder: one job at a time, and only for the run that it already holds."""
+"""Claiming a run's folder, for one job and one config, and writing what the run is."""
 
 import json
 import logging
@@ -17,20 +17,22 @@ from fbp_jax.core.storage import locked, write_arrays, write_json
 from fbp_jax.core.version import VERSION
 from fbp_jax.data.images import quality
 from fbp_jax.data.prepare import Prepared
-from fbp_jax.data.splits import FINAL, Split, spaced, thin_votes
+from fbp_jax.data.splits import FINAL, Split, take_split
+from fbp_jax.data.thinning import thin_votes
 from fbp_jax.runs.migrations import FORMAT
 from fbp_jax.runs.run import Run
+from fbp_jax.runs.run_data import RunData
 from fbp_jax.settings.config import flatten
 from fbp_jax.settings.keys import affecting
 
 log = logging.getLogger("fbp_jax")
 
-_WRITTEN = (
-    "checkpoint resume tensorboard metrics.json metrics.jsonl predictions.csv dataset.npz thinned.npz "
-    "split.npz hashes.npz units.npz outputs.npz out_of_fold.npz"
+_ARRAYS = ("dataset", "thinned", "split", "hashes", "units", "outputs", "out_of_fold", "consensus")
+WRITTEN = (
+    *("checkpoint", "resume", "tensorboard", "traits", "metrics.json", "metrics.jsonl"),
+    *("predictions.csv", "consensus.csv", *(f"{name}.npz" for name in _ARRAYS)),
 )
-_MADE_FROM_DATA = ("audit.csv", "audit-raters.csv", "report.html")
-_QUALITY_SAMPLE = 600  # images
+DERIVED = ("audit.csv", "audit-raters.csv", "report.html")
 
 
 @contextmanager
@@ -45,7 +47,7 @@ def exclusive(folder: Path) -> Iterator[None]:
 
 def require_same_config(folder: Path, config: ConfigDict) -> None:
     if not (folder / "run.json").exists():
-        if taken := [name for name in _WRITTEN.split() if (folder / name).exists()]:
+        if taken := [name for name in WRITTEN if (folder / name).exists()]:
             raise FbpError(
                 f"{folder} is not a run, and training would replace its {', '.join(taken)}. Choose another --workdir."
             )
@@ -58,61 +60,72 @@ def require_same_config(folder: Path, config: ConfigDict) -> None:
         raise FbpError(f"{folder} holds a run with another config:\n{changes}\nChoose another --workdir.")
 
 
-def require_same_data(run: Run, prepared: Prepared, advice: str) -> None:
-    if changed := [aspect for aspect, value in prepared.fingerprint.items() if run.record["data"][aspect] != value]:
-        counts = f"{run.record['images']:,} images then, {len(prepared.dataset):,} now"
-        raise FbpError(f"The run in {run.folder} has other data: its {', '.join(changed)} differ ({counts}). {advice}")
+def data_change(run: Run, data: RunData) -> str:
+    """A sentence on how the data differs from the run's, or "" if its results would be the same."""
+    changed = [aspect for aspect, value in data.fingerprint.items() if run.record["data"].get(aspect) != value]
+    counts = f"{run.record['images']:,} images then, {len(data.whole.dataset):,} now"
+    return f"The run in {run.folder} has other data: its {', '.join(changed)} differ ({counts})." if changed else ""
 
 
-def begin(folder: Path, config: ConfigDict, prepared: Prepared, splits: dict[str, Split]) -> None:
+def begin(folder: Path, config: ConfigDict, data: RunData, splits: dict[str, Split]) -> None:
     """Write what the run is, unless it has begun already, and its data."""
     if not (folder / "split.npz").exists():
-        _write_record(folder, config, prepared, splits)
-    store_data(folder, prepared)
+        each = [_about(trait.prepared) for trait in data.traits]
+        record = each[0] | {
+            "format": FORMAT,
+            "version": VERSION,
+            "finished": False,
+            "config": config.to_dict(),
+            "framing": vars(data.whole.framing),
+            "quality": quality.learn_limits(data.whole.quality[splits[FINAL].known]),
+            "images": len(data.whole.dataset),
+            "data": data.fingerprint,
+        }
+        write_json(folder / "run.json", record | ({"traits": each} if len(each) > 1 else {}))
+        for part, trait in zip(Run(folder).traits, data.traits, strict=True):
+            if part.files != folder:
+                part.files.mkdir(parents=True, exist_ok=True)
+                _write_splits(part.files, {name: take_split(split, trait.rows) for name, split in splits.items()})
+        _write_splits(folder, splits)
+    store_data(folder, data)
 
 
-def _write_record(folder: Path, config: ConfigDict, prepared: Prepared, splits: dict[str, Split]) -> None:
-    sample = spaced(splits[FINAL].known, _QUALITY_SAMPLE)
-    record = {
-        "format": FORMAT,
-        "version": VERSION,
-        "finished": False,
-        "config": config.to_dict(),
-        "classes": prepared.dataset.scale.names,
-        "values": prepared.dataset.scale.values,
-        "framing": vars(prepared.framing),
-        "quality": quality.learn_limits(prepared.pixels(sample)),
-        "images": len(prepared.dataset),
-        "data": prepared.fingerprint,
-    }
-    write_json(folder / "run.json", record)
+def _about(prepared: Prepared) -> dict[str, Any]:
+    data = prepared.dataset
+    scale = {"classes": data.scale.names, "values": data.scale.values}
+    return {"trait": data.trait, "kind": data.kind, "images": len(data)} | scale
+
+
+def _write_splits(folder: Path, splits: dict[str, Split]) -> None:
     rows = {f"{name}.{part}": rows for name, split in splits.items() for part, rows in vars(split).items()}
     write_arrays(folder / "split.npz", rows)
 
 
-def store_data(folder: Path, prepared: Prepared) -> None:
+def store_data(folder: Path, data: RunData) -> None:
     """Write the data as it is now. Its paths, groups and raters' names may change without changing the model."""
     run = Run(folder)
-    if run.finished and not is_current(run, prepared.dataset):
+    if run.finished and not is_current(run, data):
         withdraw(folder / "metrics.json")  # If the job is killed now, the next one still sees that it is not done.
-        for stale in filter(Path.exists, (folder / name for name in _MADE_FROM_DATA)):
+        for stale in filter(Path.exists, (folder / name for name in DERIVED)):
             withdraw(stale)
             log.warning("%s was out of date and is removed. Make it again with `fbp audit` or `fbp report`.", stale)
-    if keep := run.config.data.votes_per_image:
-        thin_votes(prepared.dataset, keep, run.config.seed).save(folder / "thinned.npz")
-    hashes = {"files": prepared.file_hashes, "pixels": prepared.pixel_hashes, "perceptual": prepared.perceptual_hashes}
-    write_arrays(folder / "hashes.npz", hashes)
-    prepared.dataset.save(folder / "dataset.npz")
+    for part, (prepared, _, _) in zip(run.traits, data.traits, strict=True):
+        if keep := run.config.data.votes_per_image:
+            thin_votes(prepared.dataset, keep, run.config.seed).save(part.files / "thinned.npz")
+        hashes = {"files": prepared.file_hashes, "pixels": prepared.pixel_hashes}
+        write_arrays(part.files / "hashes.npz", hashes | {"perceptual": prepared.perceptual_hashes})
+        prepared.dataset.save(part.files / "dataset.npz")
 
 
-def is_current(run: Run, dataset: Dataset) -> bool:
+def is_current(run: Run, data: RunData) -> bool:
     """Whether the run's own copy of the data can be read, and names the same files, groups and raters."""
 
     def names(data: Dataset) -> list[Any]:
         return [data.files, data.groups, *(vars(data.ratings).values() if data.ratings else [None] * 3)]
 
     try:
-        return all(map(np.array_equal, names(run.dataset), names(dataset)))
+        pairs = zip(run.traits, data.traits, strict=True)
+        return all(all(map(np.array_equal, names(old.dataset), names(new.prepared.dataset))) for old, new in pairs)
     except FbpError:
         return False
 

@@ -76,6 +76,11 @@ _RANDOM_SPLIT = Use(
     "the split is random, or the share is 0",
     lambda v: not v["data.test_share"] or (v["data.split"] == "random" and not v["data.fold"]),
 )
+_DIFFUSES = _unless("diffusion.denoiser", "none")
+_VALIDATES = Use(
+    "there is a denoiser, or the matrix is used if_better",
+    lambda values: _DIFFUSES.holds(values) or values["correction.at_inference"] == "if_better",
+)
 _OPTIMIZERS = ("adam", "amsgrad", "nadam")
 
 KEYS: dict[str, Key] = {
@@ -102,7 +107,7 @@ KEYS: dict[str, Key] = {
     ),
     "data.fold": Key(0, "See above", high=5),
     "data.test_share": Key(0.2, "Of each class, rounded down", high=0.9, use=_RANDOM_SPLIT),
-    "data.val_share": Key(0.0, "Of the images that do not test. They choose the calibration", high=0.5),
+    "data.val_share": Key(0.0, "Of the images that do not test. They choose the calibration", high=0.5, use=_VALIDATES),
     "data.votes_per_image": Key(0, "Keep this many random votes of each training image; 0 keeps all"),
     "data.image_size": Key(224, "The side that images are resized to", low=32, high=1024),
     "data.frame_faces": Key(
@@ -133,6 +138,7 @@ KEYS: dict[str, Key] = {
     "prior.weight_decay": Key(0.0, "An L2 term", use=_FINE_TUNED),
     "prior.components": Key(0, "A ridge also gets the products of this many principal components", high=128),
     "prior.difficulty": Key(False, "A ridge also predicts the size of its own error, for the interval"),
+    "prior.raters": Key(False, "A ridge allows for each named rater's offset and noise"),
     "prior.embedding": Key(
         "backbone",
         "What LRA-diffusion knows an image by. `ridge`, the predicted votes, serves where the backbone is untrained",
@@ -148,34 +154,46 @@ KEYS: dict[str, Key] = {
         "always", "`if_better`: if it raises accuracy on validation images", choices=("always", "if_better", "never")
     ),
     "diffusion.target": Key("one_hot", "`one_hot`, `neighbours` or `histogram`"),
-    "diffusion.loss": Key("harmonic", "`harmonic`, `noise`, `mmd` or `velocity`"),
+    "diffusion.loss": Key("harmonic", "`harmonic`, `noise`, `mmd` or `velocity`", use=_DIFFUSES),
     "diffusion.denoiser": Key(
-        "timed", "The paper's, or a small one that sees only the prior", choices=("timed", "velocity")
+        "timed",
+        "The paper's, a small one that sees only the prior, or the prior alone",
+        choices=("timed", "velocity", "none"),
     ),
     "diffusion.encoder": Key("resnet18", "The denoiser's own image network, never pretrained, or `none`"),
     "diffusion.encoder_image_size": Key(
         0, "A smaller side for that network, from 32 up; 0 keeps the images'", use=_unless("diffusion.encoder", "none")
     ),
-    "diffusion.width": Key(2048, "The denoiser's width", low=1),
-    "diffusion.num_steps": Key(1000, "Steps of the noise schedule", low=2),
-    "diffusion.beta_start": Key(1e-4, "Its first variance", low=1e-9, high=0.999),
-    "diffusion.beta_end": Key(0.02, "Its last variance", low=1e-9, high=0.999),
-    "diffusion.epochs": Key(100, "Of the denoiser's training", low=1),
-    "diffusion.max_steps": Key(0, "Ends it sooner; 0 is no limit"),
-    "diffusion.eval_every": Key(10, "Epochs between logged accuracies, on validation or else test images; 0 is none"),
-    "diffusion.optimizer": Key("adam", "The denoiser's optimiser", choices=_OPTIMIZERS),
-    "diffusion.learning_rate": Key(1e-4, "Its highest rate"),
-    "diffusion.warmup_share": Key(0.04, "Warm-up before the half cosine", high=0.9),
-    "diffusion.clip_norm": Key(1.0, "The gradient's largest norm", low=1e-9),
-    "diffusion.ema": Key(0.0, "The rate of a weight average to predict with, such as 0.9999; 0 is none", high=0.999999),
-    "diffusion.sampler": Key("ddim", "`ancestral` takes every step", choices=("ddim", "ancestral")),
+    "diffusion.width": Key(2048, "The denoiser's width", low=1, use=_DIFFUSES),
+    "diffusion.num_steps": Key(1000, "Steps of the noise schedule", low=2, use=_DIFFUSES),
+    "diffusion.beta_start": Key(1e-4, "Its first variance", low=1e-9, high=0.999, use=_DIFFUSES),
+    "diffusion.beta_end": Key(0.02, "Its last variance", low=1e-9, high=0.999, use=_DIFFUSES),
+    "diffusion.epochs": Key(100, "Of the denoiser's training", low=1, use=_DIFFUSES),
+    "diffusion.max_steps": Key(0, "Ends it sooner; 0 is no limit", use=_DIFFUSES),
+    "diffusion.eval_every": Key(
+        10, "Epochs between logged accuracies, on validation or else test images; 0 is none", use=_DIFFUSES
+    ),
+    "diffusion.optimizer": Key("adam", "The denoiser's optimiser", choices=_OPTIMIZERS, use=_DIFFUSES),
+    "diffusion.learning_rate": Key(1e-4, "Its highest rate", use=_DIFFUSES),
+    "diffusion.warmup_share": Key(0.04, "Warm-up before the half cosine", high=0.9, use=_DIFFUSES),
+    "diffusion.clip_norm": Key(1.0, "The gradient's largest norm", low=1e-9, use=_DIFFUSES),
+    "diffusion.ema": Key(
+        0.0, "The rate of a weight average to predict with, such as 0.9999; 0 is none", high=0.999999, use=_DIFFUSES
+    ),
+    "diffusion.sampler": Key("ddim", "`ancestral` takes every step", choices=("ddim", "ancestral"), use=_DIFFUSES),
     "diffusion.sampling_steps": Key(10, "DDIM's steps", low=1, use=_unless("diffusion.sampler", "ancestral")),
-    "diffusion.samples": Key(1, "One DDIM sample starts at the prior itself; several start from noise", low=1),
+    "diffusion.samples": Key(
+        1, "One DDIM sample starts at the prior itself; several start from noise", low=1, use=_DIFFUSES
+    ),
     "diffusion.temperature": Key(
         1.0, "Of the map from a label to probabilities", low=1e-6, use=_unless("diffusion.target", "histogram")
     ),
 }
 DEFAULTS = {name: key.default for name, key in KEYS.items()}
+
+
+def trains_on_images(values: Mapping[str, Any]) -> bool:
+    return _AUGMENTED.holds(values)
 
 
 def affecting(values: Mapping[str, Any], *what: str) -> dict[str, Any]:

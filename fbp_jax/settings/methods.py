@@ -38,9 +38,10 @@ METHODS: dict[str, dict[str, Any]] = {
         "prior.backbone": "siglip2_base",
         "prior.components": 64,
         "prior.difficulty": True,
+        "prior.raters": True,
         "diffusion.target": "histogram",
         "diffusion.loss": "velocity",
-        "diffusion.denoiser": "velocity",
+        "diffusion.denoiser": "none",  # The keys below are for "velocity", which does not beat the prior.
         "diffusion.encoder": "none",
         "diffusion.width": 64,
         "diffusion.epochs": 100,

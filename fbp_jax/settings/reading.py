@@ -33,6 +33,7 @@ class ReadOptions:
     where: str = _option("keep the rows with COLUMN=VALUE, or with COLUMN!=VALUE; repeatable")
     image_column: str = _option("column that names the images; FOLDER,NAME joins two")
     rating_column: str = _option("column of ratings, or the trait to pick; several columns with commas")
+    traits: str = _option("all, or the traits to learn in one run, comma-separated")
     rater_column: str = _option("column that names the raters")
     subject_column: str = _option("column that names the person shown, kept to one side of a split")
     group_column: str = _option("columns of groups, comma-separated; `folder` is each image's folder")

@@ -3,6 +3,7 @@
 import itertools
 import logging
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -27,30 +28,36 @@ _THUMBNAIL = 160  # pixels
 
 def write_report(run: Run, *, faces: bool = False) -> Path:
     """Write `report.html` into the run's folder. Only with `faces` does it hold any photo."""
-    audit, data = Audit(run), run.training_dataset
-    doubted = [*itertools.islice(audit.rows(), _MOST_LABELS)]
-    photos = _thumbnails(run, run.arrays("out_of_fold")["rows"][audit.order[:_MOST_LABELS]]) if faces else []
-    if None in photos:
-        log.warning("%d photos are gone, unreadable or changed since training.", photos.count(None))
+    parts, first = [_about(part, faces) for part in run.traits], run.traits[0]
+    if gone := sum(part["photos"].count(None) for part in parts):
+        log.warning("%d photos are gone, unreadable or changed since training.", gone)
     page = render(
         "report/page.html",
-        run=run,
+        traits=parts,
         config=run.config,
-        metrics=run.metrics,
-        cautions=cautions(run.metrics),
-        data=data,
-        known=KNOWN.get(data.name),
-        median_votes=np.median(data.votes.sum(1)),
-        split=run.splits[FINAL],
+        known=KNOWN.get(first.dataset.name),
         backbones=backbones(run.config).values(),
-        group_means=_group_means(run),
-        audit=audit,
-        doubted=doubted,
-        photos=photos,
         plots=plots,
     )
     publish_text(path := run.folder / "report.html", page)
     return path
+
+
+def _about(run: Run, faces: bool) -> dict[str, Any]:
+    """What the page says of one trait."""
+    audit, data, metrics = Audit(run), run.training_dataset, run.metrics
+    return {
+        "run": run,
+        "metrics": metrics,
+        "cautions": cautions(metrics),
+        "data": data,
+        "median_votes": np.median(data.panel_sizes),
+        "split": run.splits[FINAL],
+        "group_means": _group_means(run),
+        "audit": audit,
+        "doubted": [*itertools.islice(audit.rows(), _MOST_LABELS)],
+        "photos": _thumbnails(run, audit.rows_in_run[audit.order[:_MOST_LABELS]]) if faces else [],
+    }
 
 
 def _group_means(run: Run) -> dict[str, tuple[float, float]]:

@@ -40,7 +40,7 @@ def calibration(run: Run, outputs: HeldOut) -> Plot:
         shown["Prior alone"] = outputs.prior_probs
     series = {}
     for name, probs in shown.items():
-        bins = metrics.calibration_bins(probs, run.dataset.labels[outputs.rows], probs.argmax(1))
+        bins = metrics.calibration_bins(probs, run.dataset.labels[outputs.rows], probs.argmax(1)).sum(1)
         count, confidence, right = bins[:, bins[0] >= min(_FEWEST_IN_BIN, bins[0].max())]
         series[name] = (confidence / count, right / count)
     chart = charts.line_chart(

@@ -17,7 +17,7 @@ from fbp_jax.analysis.study.spec import Study
 from fbp_jax.core.dataset import Dataset
 from fbp_jax.core.errors import FbpError
 from fbp_jax.data.images.photos import open_photo
-from fbp_jax.data.prepare import read
+from fbp_jax.data.traits import read_traits
 from fbp_jax.maths import metrics
 
 log = logging.getLogger("fbp_jax")
@@ -64,7 +64,7 @@ def _faces(name: str, result: Result) -> Figure | None:
     """A column for each class, of the images whose mean rating is nearest to it."""
     parts, step = [], _FACE_SIDE + 4
     try:
-        data = read(result.cell.config)
+        data = read_traits(result.cell.config)[0]
         for label, (title, value) in enumerate(zip(data.scale.names, data.scale.values, strict=True)):
             parts.append(element("text", title, x=label * step + _FACE_SIDE // 2, y=15))
             rows = np.flatnonzero(data.labels == label)

@@ -15,6 +15,7 @@ _OF_BOTH = {
     "recall": Column("Recall (%)", 2, 100),
     "f1": Column("F1 (%)", 2, 100),
     "pearson": Column("Pearson", 3),
+    "spearman": Column("Spearman", 3),
     "mae": Column("MAE", 3),
     "rmse": Column("RMSE", 3),
     "log_loss": Column("Log-loss", 3),

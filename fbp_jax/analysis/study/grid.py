@@ -22,6 +22,7 @@ from fbp_jax.core.storage import digest
 from fbp_jax.runs.run import Run
 from fbp_jax.settings.config import flatten
 from fbp_jax.settings.keys import affecting
+from fbp_jax.settings.reading import items
 from fbp_jax.settings.resolve import resolve
 
 MOST_CELLS = 10_000
@@ -160,6 +161,8 @@ def _cell(title: str, source: str, settings: dict[str, Any], home: Path, begun: 
         config = resolve(source, overrides=settings)
     except FbpError as error:
         raise FbpError(f"{title}: {error}") from None
+    if len(items(config.data.read.traits)) > 1 or config.data.read.traits == "all":
+        raise FbpError(f"{title}: a study's cell has one trait. Give each trait a [[datasets]] of its own.")
     key, fold = digest(identity(config)), f", fold {config.data.fold}" if config.data.fold else ""
     folder = begun.get(key, home / f"{_stem(config)}-{key[:8]}")
     return Cell(config, folder, f"{title}{fold}, seed {config.seed}")

@@ -83,7 +83,8 @@ def pairs(ours: Summary, theirs: Summary) -> list[tuple[Sample, Sample]]:
 
 
 def _same_test(a: Result, b: Result) -> bool:
-    return a.run.record["data"] == b.run.record["data"] and np.array_equal(a.sample.images, b.sample.images)
+    ours, theirs = (each.run.record["data"] | {"raters": ""} for each in (a, b))  # Only some methods note the raters.
+    return ours == theirs and np.array_equal(a.sample.images, b.sample.images)
 
 
 def _read(cell: Cell, audit: bool) -> Result:

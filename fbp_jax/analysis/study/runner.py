@@ -108,10 +108,10 @@ def _attempt(cell: Cell, shared: Path) -> str:
 
 
 def _unreadable(cell: Cell) -> str:
-    from fbp_jax.data.prepare import read
+    from fbp_jax.data.traits import read_traits
 
     try:
-        read(cell.config)
+        read_traits(cell.config)
     except FbpError as error:
         return str(error)
     return ""

@@ -4,6 +4,7 @@ An image, with its copies and the other photos of its subject, is one piece of e
 tested on it.
 """
 
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -14,7 +15,7 @@ from scipy import stats
 from fbp_jax.core.dataset import Dataset
 from fbp_jax.core.outputs import HeldOut
 from fbp_jax.maths.calibration import interval_scores, log_losses
-from fbp_jax.maths.metrics import Metrics, forecast_metrics
+from fbp_jax.maths.metrics import Metrics, baseline_metrics, forecast_metrics
 from fbp_jax.maths.resampling import bootstrap, unit_totals
 
 
@@ -43,11 +44,11 @@ class Sample:
 
     def of_group(self, name: str) -> Self:
         rows = self.data.group_rows[name]
-        return type(self)(self.data.take(rows), self.outputs.take(rows))
+        return type(self)(dataclasses.replace(self.data, ratings=None).take(rows), self.outputs.take(rows))
 
-    def metrics(self, rows: np.ndarray | slice = slice(None)) -> Metrics:
-        found, prior = (forecast_metrics(self.data, each, rows) for each in (self.outputs.model, self.outputs.prior))
-        majority = float((self.outputs.majority[rows] == self.data.labels[rows]).mean())
+    def metrics(self, weights: np.ndarray | None = None) -> Metrics:
+        found, prior = (forecast_metrics(self.data, each, weights) for each in (self.outputs.model, self.outputs.prior))
+        majority = baseline_metrics(self.data, self.outputs, weights)["majority_accuracy"]
         return found | {f"prior_{name}": v for name, v in prior.items()} | {"majority_accuracy": majority}
 
     def per_image(self, prior: bool = False) -> dict[str, np.ndarray]:
@@ -72,19 +73,19 @@ def estimate(samples: Sequence[Sample]) -> dict[str, Estimate]:
     each = [sample.metrics() for sample in samples]
     shared = [name for name in each[0] if all(name in metrics for metrics in each)]
 
-    def mean_over_runs(drawn: np.ndarray) -> Metrics:
-        times = np.bincount(drawn, minlength=len(units))
-        chosen = [np.repeat(np.arange(len(place)), times[place]) for place in places]
-        found = [sample.metrics(rows) for sample, rows in zip(samples, chosen, strict=True) if len(rows)]
-        return {name: sum(metrics[name] for metrics in found) / len(found) for name in shared}
+    def mean_over_runs(weights: np.ndarray) -> Metrics:
+        # A run that has none of the drawn images does not count.
+        counts = np.array([weights[:, place].any(1) for place in places])
+        found = [s.metrics(weights[:, p] + ~c[:, None]) for s, p, c in zip(samples, places, counts, strict=True)]
+        return {name: np.average([run[name] for run in found], 0, counts) for name in shared}
 
     intervals = bootstrap(mean_over_runs, units)
-    return {name: Estimate(v, *intervals.get(name, ())) for name, v in mean_over_runs(np.arange(len(units))).items()}
+    return {name: Estimate(float(np.mean([run[name] for run in each])), *intervals.get(name, ())) for name in shared}
 
 
 def pooled_mean(units: np.ndarray, values: np.ndarray) -> Estimate:
     """The mean of `values`, several of which may belong to one unit."""
-    ends = bootstrap(lambda rows: {"mean": values[rows].mean()}, units)
+    ends = bootstrap(lambda weights: {"mean": weights @ values / weights.sum(1)}, units)
     return Estimate(float(values.mean()), *ends.get("mean", ()))
 
 

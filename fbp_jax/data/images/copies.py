@@ -21,6 +21,7 @@ _WINDOWS = _STEP * np.array(list(itertools.product(range(9), repeat=2)))
 _MOVES = np.array(list(itertools.product((0, -1, 1), repeat=2)))
 
 _SHORT, _FULL = 8, 28  # frequencies along each axis, in the hash that is looked up and in the one that is compared
+HASH_BYTES = _FULL**2 // 8
 _FREQUENCY = np.hypot(*np.mgrid[:_FULL, :_FULL]).astype(np.float32)
 _NOISE = 0.02  # in grey levels: what compression and rounding do to a coefficient
 _TABLES = 16
@@ -35,7 +36,6 @@ def thumbnail(photo: Image.Image) -> np.ndarray:
 
 
 def perceptual_hash(thumbnail: np.ndarray) -> np.ndarray:
-    """98 bytes."""
     middle = _dct(_MIDDLE, _FULL)
     return np.packbits(middle @ thumbnail @ middle.T > 0)
 

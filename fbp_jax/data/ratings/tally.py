@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from fbp_jax.core.dataset import Dataset, Ratings, Scale, Ties, factorise, majority_class
+from fbp_jax.core.dataset import Dataset, Ratings, Scale, Ties, factorise, labels_of
 from fbp_jax.core.errors import FbpError
 from fbp_jax.data.ratings.cells import fold, number, one_spelling, some, spell
 from fbp_jax.data.ratings.evidence import pair_codes
@@ -93,6 +93,7 @@ def tally(
     used = np.union1d(votes.value, votes.classes)
     scale = make_scale(used[~is_missing_code(used, options)], options)
     counts, totals = count_votes(image, votes.value, weight, scale), np.bincount(image, weight)
+    scores = np.bincount(image, weight * votes.value) / totals
     means = votes.layout == "means" or (votes.layout == "labels" and not np.isin(used, scale.values).all())
     each = " to ".join(dict.fromkeys(f"{round(total):,}" for total in (totals.min(), totals.max())))
     amount = "Each image has a mean" if means else f"{round(totals.sum()):,} votes in all, {each} an image"
@@ -107,8 +108,8 @@ def tally(
         files=files,
         paths=paths,
         votes=counts.astype(np.float32),
-        labels=majority_class(counts, scale, ties=ties),
-        scores=np.bincount(image, weight * votes.value) / totals,
+        labels=labels_of(counts, scores, scale, ties),
+        scores=scores,
         kind="means" if means else "votes",
         trait=votes.trait,
         subjects=about["subject"] if any(about.get("subject", ())) else None,

@@ -5,7 +5,7 @@
     python benchmarks/audit_vs_cleanlab.py run
 
 A label is wrong if it differs from the mode of all the votes. Every method gets the same out-of-fold
-predictions. The audit's constants were chosen on the even rows, so the odd rows are its fair test.
+predictions.
 """
 
 import argparse
@@ -34,17 +34,15 @@ def main() -> None:
     if not wrong.any():
         parser.error("No label differs from the mode. Train with --config.data.votes_per_image=1.")
 
-    doubts = {"fbp audit": audit.doubt} | {
+    doubts = {"fbp audit": np.abs(audit.surprise)} | {
         f"cleanlab, {method}": 1 - get_label_quality_scores(labels, probs, method=method)
         for method in ("self_confidence", "normalized_margin", "confidence_weighted_entropy")
     }
     print(f"{wrong.mean():.1%} of {len(labels):,} labels are wrong.\n")
-    print("| Ranking | Wrong in the top fifth | Even rows | Odd rows | AUROC | AP |\n" + "| --- " * 6 + "|")
+    print("| Ranking | Wrong in the top fifth | AUROC | AP |\n" + "| --- " * 4 + "|")
     for name, doubt in doubts.items():
-        parts = (slice(None), slice(0, None, 2), slice(1, None, 2))
-        shares = " | ".join(f"{wrong[part][top_fifth(doubt[part])].mean():.1%}" for part in parts)
         areas = f"{roc_auc_score(wrong, doubt):.3f} | {average_precision_score(wrong, doubt):.3f}"
-        print(f"| {name} | {shares} | {areas} |")
+        print(f"| {name} | {wrong[top_fifth(doubt)].mean():.1%} | {areas} |")
 
     classes = len(run.scale)
     chosen = {"All labels": np.arange(len(labels)), "Wrong labels": np.flatnonzero(wrong)}
@@ -56,7 +54,7 @@ def main() -> None:
 
     print("\n| Flags | Flagged | Precision | Recall | Suggestion is the mode |\n" + "| --- " * 5 + "|")
     for name, flagged, suggested in (
-        ("fbp audit, another class suggested", audit.suggested != labels, audit.suggested),
+        ("fbp audit, another class suggested", audit.chances.argmax(1) != labels, audit.chances.argmax(1)),
         ("cleanlab, find_label_issues", find_label_issues(labels, probs, n_jobs=1), probs.argmax(1)),
     ):
         shares = " | ".join(f"{x.mean():.1%}" for x in (wrong[flagged], flagged[wrong], (suggested == truth)[flagged]))

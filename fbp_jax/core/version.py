@@ -1,3 +1,3 @@
 """The release, which pyproject.toml and each run record."""
 
-VERSION = "0.2.0"
+VERSION = "0.3.0"

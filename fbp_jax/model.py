@@ -4,26 +4,26 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
-import flax.linen as nn
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 from ml_collections import ConfigDict
 
 from fbp_jax.core.dataset import Scale
 from fbp_jax.core.errors import FbpError
-from fbp_jax.engine.features import sources, summary_width
+from fbp_jax.engine.features import sources
 from fbp_jax.maths.diffusion import Schedule
 from fbp_jax.models.backbones import BACKBONES
 from fbp_jax.models.denoiser import Denoiser, ImageEncoding, VelocityDenoiser
+from fbp_jax.models.network import ImageNetwork
 from fbp_jax.parts.diffusion_model import DiffusionModel
 from fbp_jax.parts.frozen_prior import FeaturePrior, RidgePrior
 from fbp_jax.parts.histogram_target import HistogramTarget
-from fbp_jax.parts.interfaces import Prior, PriorBackbone, Target
+from fbp_jax.parts.interfaces import Prior, Target
 from fbp_jax.parts.label_targets import NeighbourTarget, OneHotTarget
 from fbp_jax.parts.losses import LOSSES
 from fbp_jax.parts.trained_prior import ClassifierPrior, DualPrior
 
-PRIORS: dict[str, Callable[[ConfigDict, Scale, PriorBackbone], Prior]] = {
+PRIORS: dict[str, Callable[[ConfigDict, Scale, Callable[[], ImageNetwork]], Prior]] = {
     "classifier": ClassifierPrior,
     "dual": DualPrior,
     "ridge": RidgePrior,
@@ -46,14 +46,16 @@ def build_model(config: ConfigDict, scale: Scale, dtype: DTypeLike = jnp.float32
     if settings.encoder != "none":
         backbone = _choose(BACKBONES, config, "diffusion.encoder").build(small=config.miniature, dtype=dtype)
         encoder = ImageEncoding(backbone, settings.width, settings.encoder_image_size, dtype)
-    denoiser: nn.Module = Denoiser(encoder, target.size, settings.width, settings.num_steps, dtype)
-    if settings.denoiser == "velocity":
-        denoiser = VelocityDenoiser(target.size, settings.width, schedule)
+    denoisers = {
+        "timed": Denoiser(encoder, target.size, settings.width, settings.num_steps, dtype),
+        "velocity": VelocityDenoiser(target.size, settings.width, schedule),
+        "none": None,
+    }
     return DiffusionModel(
         prior=build_prior(config, scale, dtype),
         target=target,
-        denoiser=denoiser,
-        encoder_inputs=("image",) if encoder else (),
+        denoiser=denoisers[settings.denoiser],
+        encoder_inputs=("image",) if settings.encoder != "none" else (),
         loss=lambda trial: LOSSES[settings.loss](trial),  # A run opens without a loss that the user added.
         readout=target.readout(config.correction, scale),
         schedule=schedule,
@@ -65,7 +67,7 @@ def build_model(config: ConfigDict, scale: Scale, dtype: DTypeLike = jnp.float32
 
 def build_prior(config: ConfigDict, scale: Scale, dtype: DTypeLike = jnp.float32) -> Prior:
     build = functools.partial(sources(config)["backbone"].build, dtype)
-    return _choose(PRIORS, config, "prior.kind")(config.prior, scale, PriorBackbone(build, summary_width(config)))
+    return _choose(PRIORS, config, "prior.kind")(config.prior, scale, build)
 
 
 def check_parts(config: ConfigDict) -> None:
@@ -80,8 +82,8 @@ def check_parts(config: ConfigDict) -> None:
         raise FbpError("diffusion.loss=mmd needs the two streams of prior.kind=dual.")
     if settings.target == "histogram" and (prior.kind != "ridge" or settings.loss == "harmonic"):
         raise FbpError("diffusion.target=histogram needs prior.kind=ridge, and the noise or velocity loss.")
-    if settings.denoiser == "velocity" and settings.encoder != "none":
-        raise FbpError("diffusion.denoiser=velocity has no encoder. Set it to timed, or diffusion.encoder to none.")
+    if settings.denoiser != "timed" and settings.encoder != "none":
+        raise FbpError("Only diffusion.denoiser=timed has an encoder. Set that, or diffusion.encoder to none.")
     if config.miniature and prior.weights != "none":
         raise FbpError("Miniature networks have no pretrained weights. Add --config.miniature=false.")
 

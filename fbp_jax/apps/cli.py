@@ -1,128 +1,171 @@
-"""The `fbp` command: its arguments, and how it ends."""
+"""Each `fbp` command: its arguments, and what it does. Each imports only what it needs."""
 
-import argparse
-import dataclasses
 import logging
 import sys
-from collections.abc import Callable, Sequence
+from argparse import Namespace
+from collections.abc import Sequence
+from pathlib import Path
 
-from fbp_jax.apps import commands
-from fbp_jax.core.errors import FbpError, Stopped
-from fbp_jax.data.read import ReadOptions
-from fbp_jax.settings.methods import METHODS
-from fbp_jax.settings.presets import PRESETS
+from ml_collections import ConfigDict
 
-_KEY = "--config."
-_DATA = "a table of ratings, a folder of class folders, or a known dataset's folder as downloaded"
+from fbp_jax.apps.arguments import argument, command, config_keys, reading, recipe, run_command
+from fbp_jax.core import predictions
+from fbp_jax.core.errors import FbpError
+from fbp_jax.core.publishing import output_file
+from fbp_jax.core.sheets import write_csv, write_rows
+from fbp_jax.core.storage import cache_dir
+from fbp_jax.runs.run import load
+from fbp_jax.runs.summary import cautions, describe
+from fbp_jax.settings.resolve import resolve
 
+log = logging.getLogger("fbp_jax")
 
-def _add_recipe(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--config", metavar="FILE_OR_NAME", help=f"a config file, or one of: {', '.join(PRESETS)}")
-    parser.add_argument("--method", metavar="NAME", help=f"one of: {', '.join(METHODS)}")
-    parser.epilog = "Set any config key with --config.KEY=VALUE, such as --config.seed=1."
-    _add_reading(parser)
-
-
-def _add_reading(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("reading a table (needed only where it is ambiguous)")
-    for field in dataclasses.fields(ReadOptions):
-        flag, text = "--" + field.name.replace("_", "-"), field.metadata["help"].replace("%", "%%")
-        if isinstance(field.default, bool):
-            group.add_argument(flag, action="store_true", help=text)
-        else:
-            group.add_argument(flag, metavar=field.name.split("_")[-1].upper(), help=text)
-
-
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="fbp", description="Learn how a panel would rate a face.")
-    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
-
-    def add(
-        function: Callable[[argparse.Namespace], int | None], name: str, *, run: bool = False
-    ) -> argparse.ArgumentParser:
-        sub = subparsers.add_parser(name, help=function.__doc__, description=function.__doc__, allow_abbrev=False)
-        sub.set_defaults(command=function)
-        if run:
-            sub.add_argument("run", metavar="RUN", help="a run's folder")
-        return sub
-
-    sub = add(commands.train, "train")
-    sub.add_argument("--data", metavar="PATH", help=_DATA)
-    sub.add_argument("--workdir", metavar="RUN", help="the run's folder (default: under runs/)")
-    _add_recipe(sub)
-
-    sub = add(commands.evaluate, "eval", run=True)
-    sub.add_argument("--data", metavar="PATH", help="score this set instead, leaving the run's own figures alone")
-    _add_reading(sub)
-
-    sub = add(commands.prepare, "prepare")
-    sub.add_argument("data", metavar="PATH", help=_DATA)
-    sub.add_argument("--json", action="store_true", help="print one JSON object")
-    _add_recipe(sub)
-
-    sub = add(commands.fetch, "fetch")
-    sub.add_argument("--data", metavar="PATH", help=_DATA)
-    _add_recipe(sub)
-
-    sub = add(commands.predict, "predict", run=True)
-    sub.add_argument("photos", nargs="+", metavar="PHOTO_OR_FOLDER")
-    sub.add_argument("--out", metavar="FILE.csv", help="default: standard output")
-
-    sub = add(commands.audit, "audit", run=True)
-    sub.add_argument("--out", metavar="FILE.csv", help="default: audit.csv in the run's folder")
-
-    sub = add(commands.report, "report", run=True)
-    sub.add_argument("--faces", action="store_true", help="show the photos of the most doubtful labels")
-
-    sub = add(commands.study, "study")
-    sub.add_argument("file", metavar="FILE", help="a study file; see configs/studies/")
-    sub.add_argument("--workdir", metavar="DIR", required=True)
-    sub.add_argument("--data", metavar="PATH", help="use this data for every cell")
-    sub.add_argument("--shard", metavar="I/N", help="run only part I of N, counted from 0, as in a job array")
-    sub.add_argument("--tables-only", action="store_true", help="train nothing; write what the finished cells give")
-    return parser
-
-
-def _parse(arguments: Sequence[str]) -> argparse.Namespace:
-    """Arguments, with those that set config keys collected in `overrides`."""
-    overrides, rest, words = {}, [], iter(arguments)
-    for word in words:
-        if word.startswith(_KEY):
-            key, equals, value = word.removeprefix(_KEY).partition("=")
-            overrides[key] = value if equals else next(words, "")
-        elif word in ("--missing", "--scale"):
-            rest.append(f"{word}={next(words, '')}")  # argparse would take -99,-98 for a flag
-        else:
-            rest.append(word)
-    parser = _parser()
-    args = parser.parse_args(rest)
-    if overrides and args.command not in (commands.train, commands.prepare, commands.fetch, commands.study):
-        parser.error("a run's config is fixed, so this command takes no --config.KEY")
-    args.read = {f.name: given for f in dataclasses.fields(ReadOptions) if (given := getattr(args, f.name, None))}
-    args.overrides = overrides | {f"data.read.{name}": value for name, value in args.read.items()}
-    return args
+_ABOUT_DATA = "one or more tables of ratings, a folder of tables or of class folders, or a known dataset's folder"
+_DATA = argument("--data", metavar="PATH", nargs="+", help=_ABOUT_DATA)
+_RUN = argument("run", metavar="RUN", help="a run's folder")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    args = _parse(sys.argv[1:] if arguments is None else arguments)
-    log, handler = logging.getLogger("fbp_jax"), logging.StreamHandler()
-    log.setLevel(logging.INFO)
-    log.addHandler(handler)
-    log.propagate = False
-    logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs the failures that it also raises.
+    return run_command(sys.argv[1:] if arguments is None else arguments)
+
+
+@command("train", _DATA, argument("--workdir", metavar="RUN", help="the run's folder (default: under runs/)"), recipe)
+def train(args: Namespace) -> None:
+    """Train and evaluate a model. Run again, the same command resumes."""
+    from fbp_jax.runs.training import train
+
+    run = train(args.config, data=args.data, workdir=args.workdir, method=args.method, overrides=args.overrides)
+    _print_once(f"{describe(run.metrics)}\nThe run is in {run.folder}")
+
+
+@command(
+    "eval",
+    _RUN,
+    argument("--data", metavar="PATH", action="append", help="score this set instead; repeat it for several tables"),
+    reading,
+)
+def evaluate(args: Namespace) -> None:
+    """Restore a run and score it again."""
+    run = load(args.run)
+
+    from fbp_jax.runs.evaluation import evaluate
+
+    found = evaluate(run, args.data, args.read)
+    _print_once("\n".join([describe(found), *cautions(found)]))
+
+
+@command(
+    "prepare",
+    argument("data", metavar="PATH", nargs="+", help=_ABOUT_DATA),
+    argument("--out", metavar="FILE.csv", help="also write the data as it was read, a row for each image"),
+    argument("--json", action="store_true", help="print one JSON object"),
+    recipe,
+)
+def prepare(args: Namespace) -> None:
+    """Check and cache a dataset, and print how it was read."""
+    from fbp_jax.data import account, prepare, traits
+
+    config = _config(args)
+    datasets = traits.read_traits(config)
+    out, whole = output_file(args.out, account.columns(datasets)) if args.out else None, traits.all_images(datasets)
+    if out and out.exists() and any(out.samefile(Path(path).expanduser()) for path in args.data):
+        raise FbpError(f"{args.out} is the table being read. Choose another --out.")
     try:
-        return args.command(args) or 0
-    except BrokenPipeError:
-        return 141
-    except (FbpError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 1
-    except Stopped as stop:
-        print(stop, file=sys.stderr)
-        return 128 + stop.signal
-    except KeyboardInterrupt:
-        print("Stopped.", file=sys.stderr)
-        return 130
-    finally:
-        log.removeHandler(handler)
-        log.propagate = True
+        prepared = prepare.prepare(whole, config)
+        each = [own for own, _ in traits.by_trait(prepared, datasets)]
+        whole, datasets = prepared.dataset, [own.dataset for own in each]
+    finally:  # What the ratings say is worth seeing even if images are missing.
+        print((account.as_json if args.json else account.as_text)(whole, datasets))
+    if out:
+        write_csv(out, account.columns(datasets), account.rows(each))
+
+
+@command("fetch", _DATA, recipe)
+def fetch(args: Namespace) -> None:
+    """Download a config's weights and prepare its data, for nodes without a network."""
+    from fbp_jax.data import prepare, traits
+    from fbp_jax.engine.features import sources
+    from fbp_jax.model import check_parts
+    from fbp_jax.models.weights import fetch_weights
+
+    config = _config(args)
+    check_parts(config)
+    for source in sources(config).values():
+        if source.pretrained:
+            fetch_weights(source.name, source.weights)
+    if config.data.path or config.data.name:
+        prepare.prepare(traits.all_images(traits.read_traits(config)), config)
+    print(f"Ready in {cache_dir()}")
+
+
+@command(
+    "predict",
+    _RUN,
+    argument("photos", nargs="+", metavar="PHOTO_OR_FOLDER"),
+    argument("--out", metavar="FILE.csv", help="default: standard output"),
+    argument("--panel-size", metavar="N", type=float, help="intervals for the mean of N new votes; inf for everyone's"),
+    argument("--votes", action="store_true", help="add the share of the votes that each class would get"),
+)
+def predict(args: Namespace) -> int:
+    """Score photos. Exits 1, after writing every row, if a file could not be read."""
+    run = load(args.run)
+    columns = [*predictions.columns([part.scale for part in run.traits], votes=args.votes), "warning", "error"]
+    out = output_file(args.out, columns) if args.out else None
+    made = run.predict(args.photos, panel_size=args.panel_size)
+    if not made:
+        raise FbpError(f"There are no photos in {', '.join(args.photos)}.")
+    rows = (prediction.row(votes=args.votes) for prediction in made)
+    if out:
+        write_csv(out, columns, rows)
+    else:
+        sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+        write_rows(sys.stdout, columns, rows)
+    made = made[:: len(run.traits)]
+    errors, warnings = sum(bool(p.error) for p in made), sum(bool(p.warning) for p in made)
+    log.info("Scored %d of %d photos, %d with a warning.", len(made) - errors, len(made), warnings)
+    return int(errors > 0)
+
+
+@command("audit", _RUN, argument("--out", metavar="FILE.csv", help="default: audit.csv in the run's folder"))
+def audit(args: Namespace) -> None:
+    """Rank the training labels, the most doubtful first."""
+    from fbp_jax.analysis import audit
+
+    run = load(args.run)
+    print(audit.write(run, output_file(args.out or run.folder / "audit.csv", audit.COLUMNS)))
+
+
+@command("report", _RUN, argument("--faces", action="store_true", help="show the photos of the most doubtful labels"))
+def report(args: Namespace) -> None:
+    """Write one self-contained report.html into the run's folder."""
+    from fbp_jax.analysis.report import write_report
+
+    print(f"Wrote {write_report(load(args.run), faces=args.faces)}")
+
+
+@command(
+    "study",
+    argument("file", metavar="FILE", help="a study file; see configs/studies/"),
+    argument("--workdir", metavar="DIR", required=True),
+    argument("--data", metavar="PATH", help="use this data for every cell"),
+    argument("--shard", metavar="I/N", help="run only part I of N, counted from 0, as in a job array"),
+    argument("--tables-only", action="store_true", help="train nothing; write what the finished cells give"),
+    config_keys,
+)
+def study(args: Namespace) -> int:
+    """Run a grid of methods, datasets, folds and seeds, and write its tables and figures."""
+    from fbp_jax.analysis.study import run_study
+
+    overrides = args.overrides | ({"data.path": args.data} if args.data else {})
+    return run_study(Path(args.file), Path(args.workdir), overrides, shard=args.shard, tables_only=args.tables_only)
+
+
+def _config(args: Namespace) -> ConfigDict:
+    return resolve(args.config, data=args.data, method=args.method, overrides=args.overrides)
+
+
+def _print_once(text: str) -> None:
+    from fbp_jax.engine.devices import is_main
+
+    if is_main():
+        print(text)

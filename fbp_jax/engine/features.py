@@ -104,8 +104,3 @@ def place_weights(variables: Any) -> Any:
 def extract(config: ConfigDict, variables: Mapping[str, Any], images: jax.Array) -> jax.Array:
     """The features of all the `sources`, side by side."""
     return jnp.hstack([source.extract(variables[key], images) for key, source in sources(config).items()])
-
-
-def summary_width(config: ConfigDict) -> int:
-    """How many of the leading features describe the whole image."""
-    return sources(config)["backbone"].build().width

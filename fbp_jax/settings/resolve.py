@@ -11,6 +11,7 @@ from ml_collections import ConfigDict
 
 from fbp_jax.core.errors import FbpError
 from fbp_jax.settings.config import Layers, flatten, from_layers
+from fbp_jax.settings.data_source import Data, data_keys, is_frame
 from fbp_jax.settings.keys import KEYS, Key
 from fbp_jax.settings.methods import layers_of, with_method
 from fbp_jax.settings.presets import PRESETS, preset
@@ -19,14 +20,14 @@ from fbp_jax.settings.presets import PRESETS, preset
 def resolve(
     config: ConfigDict | str | Path | None = None,
     *,
-    data: str | Path | None = None,
+    data: Data | None = None,
     method: str | None = None,
     overrides: Mapping[str, Any] | None = None,
 ) -> ConfigDict:
     """Apply, in this order: the config (a preset's name, a file or an object), the method, the overrides."""
     overrides = dict(overrides or {})
     if data is not None:
-        overrides["data.path"] = os.fspath(data)
+        overrides = data_keys(data) | overrides
     if config is None:
         config = "own" if overrides.get("data.path") else "demo"
     layers = layers_of(config if isinstance(config, ConfigDict) else _load(config))
@@ -45,6 +46,9 @@ def resolve(
     for name in ("data.path", "data.read.images"):  # A run is evaluated and resumed from other working directories.
         if chosen.get(name):
             chosen[name] = os.path.abspath(os.path.expanduser(chosen[name]))
+
+    if is_frame(data) and not chosen.get("data.read.images"):
+        chosen["data.read.images"] = os.getcwd()
 
     resolved = from_layers(layers._replace(chosen=chosen))
     if resolved.diffusion.sampling_steps > resolved.diffusion.num_steps:

@@ -16,7 +16,7 @@ from fbp_jax.data.prepare import prepare
 from fbp_jax.data.splits import Split
 from fbp_jax.data.traits import read_traits
 from fbp_jax.engine import devices
-from fbp_jax.engine.features import extract, starting_weights
+from fbp_jax.engine.features import extract, place_weights, starting_weights
 from fbp_jax.engine.feed import Images, Inputs, map_batches
 from fbp_jax.engine.journal import Journal
 from fbp_jax.engine.loop import Stage, Trainer, advance, initial_state
@@ -87,7 +87,7 @@ def features(table: Path, precision: str) -> Iterator[int]:
     config, data = paper_recipe(table, precision, method="panel")
     function, variables = (
         devices.replicating(functools.partial(extract, config)),
-        devices.place(starting_weights(config)),
+        place_weights(starting_weights(config)),
     )
     return _infer(data, lambda batch: function(variables, batch["image"]))
 

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from benchmarks.generated import ratings_table
-from benchmarks.side_by_side import measure, start
+from benchmarks.side_by_side import PEERS, measure, peer_cases
 
 _HEADER = "| Command | Seconds | Peak GB |\n| --- | --- | --- |"
 # One epoch of the smallest networks, so that the data's path is what is measured.
@@ -57,11 +57,9 @@ def predicting() -> str:
             timed("`fbp predict`, one photo", cache, "predict", run, one),
             timed("`fbp predict`, 1,000 photos", cache, "predict", run, photos.parent),
         ]
-    if torch := measure([start("eager", "features", photos, "float32", 9)])[0]:
-        seconds = torch["start_up"] + 1000 / torch["rate"]
-        rows.append(
-            f"| PyTorch's backbone alone, start-up + 1,000 / rate | {seconds:.1f} | {torch['memory'] / 1e9:.1f} |"
-        )
+    for (side, _), peer in measure(peer_cases("features"), photos).items():
+        title = f"{PEERS[side]} in {peer.precision}, the backbone alone: start-up + 1,000 / rate"
+        rows.append(f"| {title} | {peer.start_up + 1000 / peer.rate:.1f} | {peer.memory / 1e9:.1f} |")
     return "\n".join([_HEADER, *rows])
 
 

@@ -1,12 +1,14 @@
-"""Throughput of the product and of PyTorch on the same work."""
+"""Throughput of the product and of its peers on the same work, each peer in its best precision."""
 
+import functools
+import itertools
 import json
 import os
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 WORK = {
     "prior_step": "MobileViT training step",
@@ -15,64 +17,113 @@ WORK = {
     "evaluation": "Evaluation",
     "features": "SigLIP 2 features",
 }
-_SIDES = ("jax", "eager", "compiled")
+PEERS = {"eager": "PyTorch", "compiled": "PyTorch compiled", "openvino": "OpenVINO"}
 
 
-def start(side: str, work: str, table: Path, precision: str, seconds: float) -> subprocess.Popen:
-    command = [sys.executable, "-m", "benchmarks.worker", side, work, str(table), precision, str(seconds)]
-    environment = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
-    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment)
+class Case(NamedTuple):
+    side: str
+    work: str
+    precision: str
 
 
-def measure(workers: Sequence[subprocess.Popen]) -> list[dict[str, float] | None]:
-    """Once all are ready, time each while the others sleep. A worker that failed gives None."""
-    ready = [any(line.strip() == "ready" for line in worker.stdout) for worker in workers]
-    answers = [worker.communicate("go\n" * alive)[0] for worker, alive in zip(workers, ready, strict=True)]
-    return [json.loads(answer.splitlines()[-1]) if answer.strip() else None for answer in answers]
+class Result(NamedTuple):
+    precision: str
+    rate: float  # images a second
+    start_up: float  # seconds
+    memory: float  # bytes
 
 
-def _ask(module: str, call: str) -> Any:
-    program = f"import json, benchmarks.{module} as side; print(json.dumps(side.{call}))"
+class Machine(NamedTuple):
+    device: str
+    has_bfloat16: bool
+    training_precision: str  # what `precision=auto` chooses
+
+    @property
+    def gpu(self) -> bool:
+        return self.device != "cpu"
+
+
+def _ask(module: str, expression: str) -> Any:
+    """Evaluated in a new process, so that this one takes no memory on the device."""
+    program = f"import json, benchmarks.{module} as side; print(json.dumps({expression}))"
     return json.loads(subprocess.check_output([sys.executable, "-c", program]).splitlines()[-1])
 
 
-def compare(table: Path, works: Sequence[str], precision: str, gpu: bool) -> str:
-    """A Markdown table. A work's three sides compile at the same time, and with a GPU all the works do."""
-    cases = [(side, work) for work in works for side in _SIDES]
-    groups = [cases] if gpu else [[(side, work) for side in _SIDES] for work in works]
-    results = {}
-    for group in groups:
-        workers = [start(side, work, table, precision, 1.5 if gpu else 6) for side, work in group]
-        results |= dict(zip(group, measure(workers), strict=True))
-        print({case: results[case] for case in group}, file=sys.stderr, flush=True)
-    flops = _ask("torch_side", "flops()")
+@functools.cache
+def machine() -> Machine:
+    facts = "side.jax.devices()[0].device_kind, side.devices.has_bfloat16(), side.devices.training_dtype('auto').name"
+    return Machine(*_ask("jax_side", f"side.devices.start() or [{facts}]"))
+
+
+def peer_cases(work: str) -> list[Case]:
+    """On a CPU with bfloat16 either precision may be a peer's best, so both are tried."""
+    gpu, has_bfloat16 = machine().gpu, machine().has_bfloat16
+    precisions = ["float32"] if not has_bfloat16 else ["bfloat16"] if gpu else ["float32", "bfloat16"]
+    sides = [side for side in PEERS if side != "openvino" or (work == "features" and not gpu)]
+    return [Case(side, work, precision) for side in sides for precision in precisions]
+
+
+def _our_case(work: str) -> Case:
+    """The precision that the product chooses by itself."""
+    if work == "features" and machine().has_bfloat16:
+        return Case("jax", work, "bfloat16")
+    return Case("jax", work, machine().training_precision if work.endswith("step") else "float32")
+
+
+def _time(cases: Sequence[Case], table: Path) -> Iterator[tuple[Case, Result]]:
+    """The cases start together, and each is timed while the others sleep. One that fails gives no result."""
+    seconds, environment = "1.5" if machine().gpu else "6", os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    workers = [
+        subprocess.Popen(
+            [sys.executable, "-m", "benchmarks.worker", *case, str(table), seconds],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            env=environment,
+        )
+        for case in cases
+    ]
+    ready = [any(line.strip() == "ready" for line in worker.stdout) for worker in workers]
+    for case, worker, alive in zip(cases, workers, ready, strict=True):
+        answer = worker.communicate("go\n" * alive)[0].strip().rpartition("\n")[2]
+        print(*case, answer or "failed", file=sys.stderr, flush=True)
+        if answer:
+            yield case, Result(case.precision, **json.loads(answer))
+
+
+def measure(cases: Sequence[Case], table: Path) -> dict[tuple[str, str], Result]:
+    """The fastest result of each side and work. With a GPU all compile at once, so that it waits for the least time."""
+    groups = [cases] if machine().gpu else [[case] for case in cases]
+    slowest_first = sorted((pair for group in groups for pair in _time(group, table)), key=lambda pair: pair[1].rate)
+    return {(case.side, case.work): result for case, result in slowest_first}
+
+
+def compare(table: Path, works: Sequence[str]) -> str:
+    """A Markdown table."""
+    cases = {work: [_our_case(work), *peer_cases(work)] for work in works}
+    results = measure([*itertools.chain(*cases.values())], table)
+    flops = _ask("torch_side", "side.flops()")
     # Either library's own products may fall short of the machine, so the better one counts.
     peak = {
-        p: max(_ask(side, f"matmul_rate({p!r})") for side in ("jax_side", "torch_side")) for p in {"float32", precision}
+        precision: max(_ask(side, f"side.matmul_rate({precision!r})") for side in ("jax_side", "torch_side"))
+        for precision in sorted({_our_case(work).precision for work in works})
     }
 
     lines = [
-        f"Training is in {precision} and inference in float32. Matrix products, in GFLOP/s: "
-        + ", ".join(f"{rate / 1e9:,.0f} in {name}" for name, rate in peak.items())
-        + ".\n",
-        "| Work | Images/s: ours, eager, compiled | Ours / eager | Ours / compiled | Our share of the matrix rate "
-        "| Peak GB | Start-up, s |",
-        "| --- " * 7 + "|",
+        "Matrix products, in GFLOP/s: " + ", ".join(f"{rate / 1e9:,.0f} in {p}" for p, rate in peak.items()) + ".\n",
+        "| Work | Side | Precision | Images/s | Ours / theirs | Share of the matrix rate | Peak GB | Start-up, s |",
+        "| --- " * 8 + "|",
     ]
     for work in works:
-        sides = [results[side, work] for side in _SIDES]
-        if ours := sides[0]:
-            rates, memory, start_up = (
-                ", ".join(format(side[key] / unit, form) if side else "failed" for side in sides)
-                for key, unit, form in (
-                    ("rate", 1, ".0f" if gpu else ".1f"),
-                    ("memory", 1e9, ".1f"),
-                    ("start_up", 1, ".0f"),
-                )
-            )
-            ratios = [f"{ours['rate'] / side['rate']:.2f}x" if side else "failed" for side in sides[1:]]
-            share = ours["rate"] * flops[work] / peak[precision if work.endswith("step") else "float32"]
-            lines.append("| " + " | ".join([WORK[work], rates, *ratios, f"{share:.0%}", memory, start_up]) + " |")
-        else:
-            lines.append(f"| {WORK[work]} | failed |")
+        ours = results.get(("jax", work))
+        for side in dict.fromkeys(case.side for case in cases[work]):
+            cells = [WORK[work] if side == "jax" else "", PEERS.get(side, "Ours")]
+            if result := results.get((side, work)):
+                ratio = f"{ours.rate / result.rate:.2f}x" if ours and side != "jax" else ""
+                share = f"{result.rate * flops[work] / peak[result.precision]:.0%}" if side == "jax" else ""
+                cells += [result.precision, f"{result.rate:.1f}", ratio, share]
+                cells += [f"{result.memory / 1e9:.1f}", f"{result.start_up:.0f}"]
+            else:
+                cells.append("failed")
+            lines.append("| " + " | ".join(cells) + " |")
     return "\n".join(lines)

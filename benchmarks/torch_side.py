@@ -79,22 +79,31 @@ def _mobilevit() -> Any:
     return _placed(timm.create_model("mobilevit_xs", num_classes=CLASSES))
 
 
-def _siglip() -> Any:
+def siglip() -> Any:
     return _placed(timm.create_model("vit_base_patch16_siglip_224")).eval()
 
 
+def _frozen(module: Any, precision: str) -> Any:
+    """Its weights are converted once, where autocast alone would convert them for every batch."""
+    return module.eval().to(getattr(torch, precision))
+
+
+def batches(table: Path, size: int, train: bool) -> Iterator[tuple[Tensor, Tensor]]:
+    workers = max(1, min(12, (os.cpu_count() or 1) - 1))
+    return iter(torch.utils.data.DataLoader(Photos(table, train), size, num_workers=workers, pin_memory=GPU))
+
+
 def _run(table: Path, precision: str, forward: Callable, optimizer: Any = None, clip: bool = False) -> Iterator[int]:
-    """Without an optimiser this is inference, which is float32 on both sides."""
+    """Without an optimiser this is inference."""
     train = optimizer is not None
-    size, workers = BATCH if train else INFERENCE_BATCH, max(1, min(12, (os.cpu_count() or 1) - 1))
-    loader = torch.utils.data.DataLoader(Photos(table, train), size, num_workers=workers, pin_memory=GPU)
-    batches = iter(loader)
+    size = BATCH if train else INFERENCE_BATCH
+    loaded = batches(table, size, train)
 
     def step(function: Callable) -> None:
-        images, labels = (x.to(DEVICE, non_blocking=True) for x in next(batches))
+        images, labels = (x.to(DEVICE, non_blocking=True) for x in next(loaded))
         images = images.contiguous(memory_format=torch.channels_last) / 255
         with (
-            torch.autocast(DEVICE, enabled=train and precision == "bfloat16", dtype=torch.bfloat16),
+            torch.autocast(DEVICE, enabled=precision == "bfloat16", dtype=torch.bfloat16),
             torch.set_grad_enabled(train),
         ):
             result = function(images, labels)
@@ -123,7 +132,7 @@ def prior_step(table: Path, precision: str) -> Iterator[int]:
 
 
 def denoiser_step(table: Path, precision: str) -> Iterator[int]:
-    prior, denoiser = _mobilevit().eval(), _placed(Denoiser())
+    prior, denoiser = _frozen(_mobilevit(), precision), _placed(Denoiser())
     log_transition = (torch.eye(CLASSES, device=DEVICE) * 0.9 + 0.02).log()
 
     def loss(images: Tensor, labels: Tensor) -> Tensor:
@@ -141,12 +150,12 @@ def denoiser_step(table: Path, precision: str) -> Iterator[int]:
 
 
 def prior_inference(table: Path, precision: str) -> Iterator[int]:
-    prior = _mobilevit().eval()
+    prior = _frozen(_mobilevit(), precision)
     return _run(table, precision, lambda images, _: prior(images).softmax(1))
 
 
 def evaluation(table: Path, precision: str) -> Iterator[int]:
-    prior, denoiser = _mobilevit().eval(), _placed(Denoiser()).eval()
+    prior, denoiser = _frozen(_mobilevit(), precision), _frozen(_placed(Denoiser()), precision)
     grid = torch.arange(STEPS - 1, -1, -111, device=DEVICE)[:, None]
 
     def sample(images: Tensor, _: Tensor) -> Tensor:
@@ -162,7 +171,7 @@ def evaluation(table: Path, precision: str) -> Iterator[int]:
 
 
 def features(table: Path, precision: str) -> Iterator[int]:
-    backbone = _siglip()
+    backbone = _frozen(siglip(), precision)
     return _run(table, precision, lambda images, _: backbone(images))
 
 
@@ -195,7 +204,7 @@ def flops() -> dict[str, float]:
         "denoiser_step": prior + 3 * (encoder + layers),
         "prior_inference": prior,
         "evaluation": prior + encoder + 10 * layers,
-        "features": count(_siglip(), images),
+        "features": count(siglip(), images),
     }
 
 

@@ -9,9 +9,9 @@ import time
 from pathlib import Path
 
 
-def main(side: str, work: str, table: str, precision: str, seconds: str) -> None:
+def main(side: str, work: str, precision: str, table: str, seconds: str) -> None:
     began = time.perf_counter()
-    module = importlib.import_module("benchmarks.jax_side" if side == "jax" else "benchmarks.torch_side")
+    module = importlib.import_module(f"benchmarks.{'torch' if side in ('eager', 'compiled') else side}_side")
     module.compiled = side == "compiled"
     batches = getattr(module, work)(Path(table), precision)
     next(batches)

@@ -59,7 +59,7 @@ def _weighted_sum(taps: list[Array], kernel: Array) -> Array:
 
 @partial(jax.custom_jvp, nondiff_argnums=(1,))
 def cast(x: Array, dtype: DTypeLike) -> Array:
-    """`x.astype(dtype)`. XLA's own rounding to bfloat16 makes the loop that it ends up in three times slower."""
+    """`x.astype(dtype)`. In JAX 0.10, XLA's own rounding to bfloat16 makes the loop around it three times slower."""
     if (x.dtype, dtype) != (jnp.float32, jnp.bfloat16):
         return x.astype(dtype)
     # A bfloat16 is the upper half of a float32. The addition rounds to the nearest one, and a tie to the even one.

@@ -28,3 +28,12 @@ def panel_run(tmp_path_factory):
     import fbp_jax
 
     return fbp_jax.train("demo", method="panel", workdir=tmp_path_factory.mktemp("panel") / "run")
+
+
+@pytest.fixture(scope="session")
+def denoiser_run(tmp_path_factory):
+    """The same with the panel method's denoiser, which is off by default."""
+    import fbp_jax
+
+    folder = tmp_path_factory.mktemp("denoiser") / "run"
+    return fbp_jax.train("demo", method="panel", workdir=folder, overrides={"diffusion.denoiser": "velocity"})

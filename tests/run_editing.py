@@ -44,6 +44,7 @@ def rewrite_run(run, data, score, held_out):
         "evaluated_on": "test" if held_out else "nothing",
         "reliability": None,
         "matrix_at_inference": False,
+        "diffusion_weight": 0.0,
         "transition": np.eye(classes).tolist(),
         "transition_mean_diagonal": 1.0,
     }

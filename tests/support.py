@@ -22,7 +22,8 @@ TINY = [
     "--config.diffusion.epochs=2",
 ]
 # The default recipe likewise. Runs that share these sizes share their compiled programs.
-SMALL = {"miniature": True, "prior.weights": "none", "data.image_size": 48, "diffusion.max_steps": 300}
+SMALL = {"miniature": True, "prior.weights": "none", "data.image_size": 48}
+DENOISER = {"diffusion.denoiser": "velocity", "diffusion.max_steps": 300}
 
 
 def demo_table(path, images, start=0):

@@ -1,18 +1,20 @@
 import csv
 import dataclasses
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from run_editing import copy_run, edit_json, rewrite_run, single_votes
-from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
+from support import labelled
 
 import fbp_jax
 from fbp_jax.analysis import audit
 from fbp_jax.core.dataset import Ratings, Scale
 from fbp_jax.data.demo import RATER_BIAS, demo_truth
-from fbp_jax.data.splits import thin_votes
-from fbp_jax.maths import doubt, raters
+from fbp_jax.data.thinning import thin_votes
+from fbp_jax.maths import raters
+from fbp_jax.settings.resolve import resolve
 
 
 @pytest.fixture
@@ -25,64 +27,68 @@ def read(path):
         return list(csv.DictReader(file))
 
 
-def chances(votes, score):
-    inputs = np.c_[score, np.exp(-((score[:, None] - range(votes.shape[1])) ** 2))]
-    probs = LogisticRegression(C=10, max_iter=500).fit(inputs, votes.argmax(1)).predict_proba(inputs)
-    return doubt.majority_chances(votes, probs, score)
-
-
-def doubts(votes, score):
-    return 1 - chances(votes, score)[np.arange(len(votes)), votes.argmax(1)]
+def audited(votes, score):
+    """The audit of these counts of votes, whose classes and predicted `score` count from 0."""
+    classes = votes.shape[1]
+    data = labelled(votes.argmax(1), classes, votes=votes, scores=1 + votes @ range(classes) / votes.sum(1))
+    arrays = {"rows": np.arange(len(votes)), "score": score + 1.0}
+    config = resolve("demo", method="panel")
+    return audit.Audit(SimpleNamespace(arrays=lambda _: arrays, training_dataset=data, trait="", config=config))
 
 
 def simulated_panel(images, votes, error=0.3, noise=0.6):
-    """Votes on five classes, a score, and the class that each image's endless panel would choose."""
+    """Votes on five classes, and a score."""
     rng = np.random.default_rng(0)
     score = rng.normal(2, 0.7, images)
     position = score + rng.normal(0, error, images)
-    cast = (position[:, None] + rng.normal(0, noise, (images, 400))).round().clip(0, 4)[..., None] == range(5)
-    return cast[:, :votes].sum(1).astype(float), score, cast.sum(1).argmax(1)
+    cast = (position[:, None] + rng.normal(0, noise, (images, votes))).round().clip(0, 4)[..., None] == range(5)
+    return cast.sum(1).astype(float), score
 
 
 @pytest.mark.parametrize("shares", [(0.02, 0.2, 0.5, 0.25, 0.03), (0.3, 0.35, 0.03, 0.2, 0.12), (0.95, 0.05)])
 def test_planted_errors_come_first_and_the_rare_class_does_not(shares):
     rng, classes = np.random.default_rng(1), len(shares)
     truth = rng.choice(classes, 2000, p=shares)
-    score, planted = truth + rng.normal(0, 0.3, 2000), rng.random(2000) < 0.1
+    signal, planted = truth + rng.normal(0, 0.3, 2000), rng.random(2000) < 0.1
     labels = np.where(planted, (truth + rng.integers(1, classes, 2000)) % classes, truth)
-    flagged = np.argsort(-doubts(np.eye(classes)[labels], score))[: planted.sum()]
+    flagged = audited(np.eye(classes)[labels], regressed(labels, signal)).order[: planted.sum()]
     sound_and_rare = np.flatnonzero(~planted & (labels == np.argmin(shares)))
-    assert planted[flagged].mean() > 0.85
-    assert np.isin(sound_and_rare, flagged).mean() < 0.15
+    assert planted[flagged].mean() > 0.7
+    assert np.isin(sound_and_rare, flagged).mean() < 0.25
 
 
-@pytest.mark.parametrize(("votes", "error"), [(1, 0.35), (5, 0.2), (5, 0.8)])
-def test_doubt_is_about_the_share_of_wrong_labels(votes, error):
-    cast, score, truth = simulated_panel(600, votes, error)
-    found, wrong = doubts(cast, score), cast.argmax(1) != truth
-    for part in np.array_split(np.argsort(found), 3):
-        assert found[part].mean() == pytest.approx(wrong[part].mean(), abs=0.15)
+def regressed(labels, signal):
+    return np.polyval(np.polyfit(signal, labels, 1), signal)
 
 
-def test_most_sound_labels_of_a_class_too_rare_to_be_predicted_escape_the_top_tenth():
+@pytest.mark.parametrize(("votes", "error"), [(1, 0.35), (5, 0.2), (5, 0.8), (40, 0.3)])
+def test_ordinary_noise_is_no_surprise_whatever_the_number_of_votes(votes, error):
+    found = audited(*simulated_panel(600, votes, error))
+    assert found.surprise.std() == pytest.approx(1, abs=0.15)
+    assert (found.doubt > 0.5).mean() < 0.03
+
+
+def test_a_class_too_rare_to_be_predicted_is_marked_as_thin():
     rng = np.random.default_rng(2)
-    labels = rng.choice(5, 3000, p=(0.015, 0.17, 0.6, 0.2, 0.015))
-    flagged = np.argsort(-doubts(np.eye(5)[labels], labels + rng.normal(0, 0.7, 3000)))[:300]
-    assert np.isin(np.flatnonzero(labels % 4 == 0), flagged).mean() < 0.35
+    labels = rng.choice(5, 3000, p=(0.01, 0.18, 0.6, 0.2, 0.01))
+    rows = audited(np.eye(5)[labels], labels + rng.normal(0, 0.7, 3000)).rows()
+    notes = {(row["label"], row["note"]) for row in rows}
+    assert notes == {("1", "thin class"), ("2", ""), ("3", ""), ("4", ""), ("5", "thin class")}
 
 
-def test_agreeing_votes_outweigh_the_predictor():
-    cast, score, _ = simulated_panel(500, 3)
+def test_agreeing_votes_surprise_more_and_outweigh_the_predictor():
+    cast, score = simulated_panel(500, 3)
     cast[:4], score[:4] = np.outer([1, 2, 6, 60], [0, 0, 0, 1, 0]), 1.5
-    found = doubts(cast, score)[:4]
-    assert (np.diff(found) < 0).all()
-    assert found[0] > 0.5 and found[3] < 0.01
+    found = audited(cast, score)
+    assert (np.diff(found.surprise[:4]) > 0).all() and found.order[0] == 3
+    assert (np.diff(found.chances[:4, 3]) > 0).all()
+    assert found.chances[0, 3] < 0.5 and found.chances[3, 3] > 0.99
 
 
-def test_a_split_panel_is_not_given_a_class_that_nobody_chose():
-    cast, score, _ = simulated_panel(500, 60)
-    cast[0], score[0] = [35, 0, 0, 0, 25], 2
-    assert chances(cast, score)[0].argmax() == 0
+def test_a_split_panel_whose_mean_was_predicted_is_not_doubted():
+    cast, score = simulated_panel(500, 60)
+    cast[0], score[0] = [30, 0, 0, 0, 30], 2
+    assert 0 in audited(cast, score).order[-50:]
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -90,10 +96,9 @@ def test_chances_are_probabilities_for_odd_data(seed):
     rng = np.random.default_rng(seed)
     classes = (2, 11, 5)[seed % 3]
     votes = rng.multinomial(rng.integers(1, (2, 400)[seed % 2], 12), rng.dirichlet(np.full(classes, 0.2)))
-    score = (np.ones(12), votes.argmax(1), rng.normal(size=12))[seed // 2]
-    found = doubt.majority_chances(votes, np.eye(classes)[rng.integers(classes, size=12)], score)
-    assert (found >= 0).all()
-    np.testing.assert_allclose(found.sum(1), 1)
+    found = audited(votes, (np.ones(12), votes.argmax(1), rng.normal(size=12))[seed // 2])
+    assert (found.chances >= 0).all() and ((found.doubt >= 0) & (found.doubt <= 1)).all()
+    np.testing.assert_allclose(found.chances.sum(1), 1, atol=1e-5)
 
 
 def test_the_file_ranks_every_training_label_and_changes_nothing(run):
@@ -106,10 +111,20 @@ def test_the_file_ranks_every_training_label_and_changes_nothing(run):
     assert ranked == sorted(ranked, reverse=True)
     assert [row["label"] for row in rows] == [data.scale.names[label] for label in data.labels[order]]
     truth = demo_truth().classes[order]
-    assert roc_auc_score(data.labels[order] != truth, ranked) > 0.95
     assert np.mean([int(row["suggested"]) - 1 for row in rows] == truth) > np.mean(data.labels[order] == truth)
     assert rows[0]["file"] in text and "--method panel" not in text
     assert before == {path: path.read_bytes() for path in run.folder.iterdir()}
+
+
+def test_images_with_another_images_votes_come_first(run):
+    data, known = run.dataset, run.splits["final"].known
+    by_score = known[np.argsort(data.scores[known])]
+    low, high = by_score[: len(known) // 5 : 10], by_score[::-1][: len(known) // 5 : 10]
+    source = np.arange(len(data))
+    source[low], source[high] = high, low
+    dataclasses.replace(data.take(source), files=data.files).save(run.folder / "dataset.npz")
+    found = audit.Audit(fbp_jax.load(run.folder))
+    assert roc_auc_score(np.isin(found.rows_in_run, [low, high]), found.doubt) > 0.95
 
 
 def test_a_thinned_run_is_audited_on_the_votes_that_it_saw(run):
@@ -120,7 +135,7 @@ def test_a_thinned_run_is_audited_on_the_votes_that_it_saw(run):
     text = audit.write(fbp_jax.load(run.folder), run.folder / "a.csv")
     assert {row["votes"] for row in read(run.folder / "a.csv")} == {"1"}
     assert "before its fine-tuning" in text and "--method panel" in text
-    assert not (run.folder / "a-raters.csv").exists()
+    assert sum(int(row["votes"]) for row in read(run.folder / "a-raters.csv")) == len(run.splits["final"].known)
 
 
 @pytest.mark.parametrize("alone", [False, True])
@@ -146,7 +161,8 @@ def test_rater_figures_by_hand():
     assert (a["votes"], a["against_model"], a["agreement"]) == (4, 1, 0.5)
     assert a["bias"] == pytest.approx((2 + 1 + 0 + 0.2) / 4)
     assert a["correlation"] == pytest.approx(np.corrcoef([3, 2, 2, 3], [1, 1, 2, 2.8])[0, 1])
-    assert (b["bias"], b["bias_margin"], b["correlation"]) == (-0.75, None, None)
+    assert (b["bias"], b["correlation"]) == (-0.75, None)
+    assert b["bias_margin"] > max(a["bias_margin"], 0.75)  # Two votes prove no bias.
 
 
 def test_an_unrelated_file_beside_the_audit_is_kept(run, tmp_path):

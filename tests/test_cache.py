@@ -71,13 +71,18 @@ def test_an_entry_is_rebuilt_only_if_it_lost_something(cache):
     assert (entry() / "file").read_text() == "whole" and len(built) == 3
 
 
+def read_features(shard):
+    with np.load(shard) as stored:
+        return stored["features"]
+
+
 @pytest.mark.parametrize("share", [0, 0.3, 0.9])
 def test_features_that_were_cut_short_are_computed_again(share, cache, features):
     prepared = prepare(demo_dataset(3), CONFIG)
     expected = features(prepared)
-    files = cut(cache, "*.npy", share)
+    files = cut(cache / "features", "*.npz", share)
     assert_array_equal(features(prepared), expected)
-    assert sum(len(np.load(file)) for file in files) == 3
+    assert sum(len(read_features(file)) for file in files) == 3
 
 
 def test_a_compiled_program_that_was_cut_short_is_replaced(cache):
@@ -117,11 +122,11 @@ def test_no_room_while_preparing_is_a_clear_error_and_leaves_nothing_behind(own_
 
 
 def test_no_room_for_features_is_a_clear_error(cache, features, monkeypatch):
-    def save(*_):
+    def save(*_, **__):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     prepared = prepare(demo_dataset(3), CONFIG)
-    monkeypatch.setattr(np, "save", save)
+    monkeypatch.setattr(np, "savez", save)
     with pytest.raises(FbpError, match=r"Could not write to the cache.*No space left"):
         features(prepared)
 

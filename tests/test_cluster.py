@@ -92,7 +92,7 @@ def test_eval_on_another_number_of_devices(alone, tmp_path):
 
 def test_the_panel_method_on_two_processes_that_fill_one_cache(table, tmp_path, monkeypatch):
     command = ["train", "--config=demo", "--method=panel", "--data", table, "--config.batch_size=16"]
-    command += ["--config.diffusion.max_steps=20", "--config.diffusion.samples=16"]
+    command += [f"--config.diffusion.{choice}" for choice in ("denoiser=velocity", "max_steps=20", "samples=16")]
     launch("1 device", *command, "--workdir", tmp_path / "one")
     monkeypatch.setenv("FBP_CACHE_DIR", str(tmp_path / "cache"))
     launch("2 processes", *command, "--workdir", tmp_path / "two")

@@ -30,18 +30,35 @@ def test_class_figures_match_scikit_learn(classes, seed):
 
 
 def test_score_figures_match_scipy():
-    truth, score = np.random.default_rng(0).normal(size=(2, 50))
+    truth, score = np.random.default_rng(0).normal(size=(2, 50)).round(1)  # with ties
     expected = {
         "pearson": stats.pearsonr(truth, score)[0],
+        "spearman": stats.spearmanr(truth, score)[0],
         "mae": reference.mean_absolute_error(truth, score),
         "rmse": reference.root_mean_squared_error(truth, score),
     }
     assert metrics.score_metrics(truth, score) == pytest.approx(expected)
 
 
+def test_a_weight_counts_as_that_many_copies_of_the_image():
+    rng = np.random.default_rng(0)
+    (truth, score), (labels, predicted) = rng.normal(size=(2, 50)), rng.integers(3, size=(2, 50))
+    weights = rng.integers(4, size=(3, 50))
+    found = metrics.score_metrics(truth, score, weights) | metrics.class_metrics(labels, predicted, 3, weights)
+    for draw, rows in enumerate(np.repeat(range(50), times) for times in weights):
+        expected = metrics.score_metrics(truth[rows], score[rows])
+        expected |= metrics.class_metrics(labels[rows], predicted[rows], 3)
+        del expected["spearman"]  # Its ranks are those among all the images.
+        assert {name: found[name][draw] for name in expected} == pytest.approx(expected)
+
+
+def mean_of(values):
+    return lambda weights: {"mean": weights @ values / weights.sum(1)}
+
+
 def test_the_bootstrap_gives_the_binomial_interval():
     right = np.arange(1100) < 858
-    low, high = resampling.bootstrap(lambda rows: {"accuracy": right[rows].mean()}, np.arange(1100))["accuracy"]
+    low, high = resampling.bootstrap(mean_of(right), np.arange(1100))["mean"]
     assert_allclose([low, high], [0.78 - 0.0245, 0.78 + 0.0245], atol=0.003)
 
 
@@ -49,10 +66,10 @@ def test_the_bootstrap_holds_the_truth_when_photos_come_in_subjects(monkeypatch)
     monkeypatch.setattr(resampling, "_RESAMPLES", 200)
     rng, unit, held = np.random.default_rng(0), np.repeat(range(20), 10), []
     for values in rng.normal(size=(200, 20))[:, unit] + 0.3 * rng.normal(size=(200, 200)):
-        low, high = resampling.bootstrap(lambda rows, values=values: {"mean": values[rows].mean()}, unit)["mean"]
+        low, high = resampling.bootstrap(mean_of(values), unit)["mean"]
         held.append(low < 0 < high)
     assert np.mean(held) > 0.87  # Resampling single photos gives 0.5.
-    assert resampling.bootstrap(lambda rows: {"mean": 0}, np.zeros(9)) == {}
+    assert resampling.bootstrap(mean_of(np.zeros(9)), np.zeros(9)) == {}
 
 
 def test_conformal_ends_allow_for_errors_that_come_in_subjects():

@@ -5,21 +5,24 @@ import shutil
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from support import SMALL, demo_table, read_csv
+from support import DENOISER, SMALL, demo_table, read_csv
 
 import fbp_jax
 from fbp_jax.analysis.audit import Audit
 from fbp_jax.apps.cli import main
 from fbp_jax.data.demo import demo_dataset
+from fbp_jax.maths.calibration import interval_scores
 from fbp_jax.runs import evaluation
 from fbp_jax.runs import training as pipeline
 from fbp_jax.runs.evaluation import evaluate
 
 
-def test_intervals_and_probabilities_are_calibrated(panel_run):
-    figures = panel_run.metrics
+@pytest.mark.parametrize("fixture", ["panel_run", "denoiser_run"])
+def test_intervals_and_probabilities_are_calibrated(fixture, request):
+    run = request.getfixturevalue(fixture)
+    figures = run.metrics
     # Both the images that set the interval and those that test it are samples.
-    error = np.sqrt(0.9 * 0.1 * (1 / len(panel_run.splits["final"].known) + 1 / figures["images"]))
+    error = np.sqrt(0.9 * 0.1 * (1 / len(run.splits["final"].known) + 1 / figures["images"]))
     assert abs(figures["model"]["coverage"] - 0.9) < 3 * error
     assert figures["model"]["ece"] < 0.1
     assert figures["model"]["log_loss"] < figures["prior"]["log_loss"] + 0.02
@@ -32,8 +35,11 @@ def test_the_best_recipe_joins_two_backbones_and_predicts_as_it_evaluated(tmp_pa
     run = fbp_jax.train("scut5500_best", data=table, workdir=tmp_path / "run", overrides=overrides)
     assert len(run.weights["final"]["prior"]["mean"]) == (1 + 2) * 48 + 2 * (1 + 4) * 48
     outputs = run.arrays("outputs")
-    made = run.predict(run.dataset.paths[outputs["rows"]])
-    assert_allclose([(p.score, p.score_low) for p in made], np.c_[outputs["score"], outputs["low"]], atol=5e-3)
+    sizes = run.dataset.panel_sizes[outputs["rows"]]  # Each interval was for the image's own number of votes.
+    for size in np.unique(sizes):
+        made = run.predict(run.dataset.paths[outputs["rows"][sizes == size]], panel_size=size)
+        expected = np.c_[outputs["score"], outputs["low"]][sizes == size]
+        assert_allclose([(p.score, p.score_low) for p in made], expected, atol=5e-3)
     assert run.metrics["model"]["pearson"] > 0.6
     assert "frozen siglip2_base and dinov2_small features" in Audit(run).predictor
 
@@ -51,7 +57,9 @@ def test_photos_that_are_hard_to_score_get_wider_intervals(tmp_path, monkeypatch
     outputs = run.arrays("outputs")
     widths, hard = outputs["high"] - outputs["low"], hard[outputs["rows"]]
     assert widths[hard].mean() > 1.7 * widths[~hard].mean()
-    assert run.metrics["model"]["interval_score"] < 0.95 * run.metrics["prior"]["interval_score"]
+    errors = run.dataset.scores[outputs["rows"]] - outputs["score"]
+    one_width = interval_scores(*np.quantile(errors, [0.05, 0.95]), errors).mean()
+    assert run.metrics["model"]["interval_score"] < 0.95 * one_width
 
 
 def test_a_small_set_of_slider_means_is_cross_validated(tmp_path):
@@ -75,14 +83,15 @@ def test_a_small_set_of_slider_means_is_cross_validated(tmp_path):
     assert evaluate(run, str((tmp_path / "means.csv").rename(tmp_path / "moved.csv"))) == run.metrics
 
 
-def test_test_ratings_never_reach_the_model(tmp_path):
+@pytest.mark.parametrize("overrides", [SMALL, SMALL | DENOISER], ids=["default", "denoiser"])
+def test_test_ratings_never_reach_the_model(tmp_path, overrides):
     data, made = demo_dataset().take(np.arange(120)), []
     held = np.arange(120) >= 100
     for name, labels in (("true", data.labels), ("wrong", np.where(held, 4 - data.labels, data.labels))):
         lines = [f"{p},{k + 1},{'test' if h else 'train'}\n" for p, k, h in zip(data.paths, labels, held, strict=True)]
         (tmp_path / f"{name}.csv").write_text("image,label,split\n" + "".join(lines))
-        run = fbp_jax.train(data=tmp_path / f"{name}.csv", workdir=tmp_path / name, overrides=SMALL)
-        made.append([row | {"label": ""} for row in read_csv(run.folder / "predictions.csv")])
+        run = fbp_jax.train(data=tmp_path / f"{name}.csv", workdir=tmp_path / name, overrides=overrides)
+        made.append([row | {"label": "", "mean_rating": ""} for row in read_csv(run.folder / "predictions.csv")])
     assert made[0] == made[1]
 
 

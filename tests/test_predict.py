@@ -78,7 +78,9 @@ def test_grey_and_blurred_photos_get_a_warning(panel_run, faces):
 
 def test_grey_photos_are_no_flaw_where_training_had_them(faces):
     greys = [np.asarray(face.convert("L").convert("RGB")) for face in faces]
-    assert not quality.warnings(greys[0], quality.learn_limits([*map(np.asarray, faces), *greys[:5]]))
+    measures = np.array([*map(quality.measure, [*map(np.asarray, faces), *greys[:5]])])
+    assert quality.warnings(measures[-1], quality.learn_limits(measures[:-5]))
+    assert not quality.warnings(measures[-5], quality.learn_limits(measures))
 
 
 def test_out_never_replaces_another_kind_of_file(panel_run, tmp_path, capsys):

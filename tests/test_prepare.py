@@ -7,7 +7,8 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 from fbp_jax.apps.cli import main
-from fbp_jax.data.prepare import prepare, read
+from fbp_jax.data.prepare import prepare
+from fbp_jax.data.traits import read_traits
 from fbp_jax.engine.feed import Images, map_rows
 from fbp_jax.settings.resolve import resolve
 
@@ -25,7 +26,7 @@ def table(tmp_path):
 
 def prepared(table, **overrides):
     config = resolve("demo", data=table, overrides={"data.image_size": 32} | overrides)
-    return prepare(read(config), config)
+    return prepare(read_traits(config)[0], config)
 
 
 def test_prepare_prints_one_object_and_leaves_the_folder_alone(table, capsys):

@@ -12,11 +12,16 @@ from support import read_csv
 import fbp_jax
 from fbp_jax.apps.cli import main
 from fbp_jax.core.dataset import Dataset
-from fbp_jax.data.prepare import read
+from fbp_jax.data.traits import read_traits
 from fbp_jax.runs import training
 from fbp_jax.settings.resolve import from_stored
 
 TABLE = "photo,rater,warmth,sex,site\na,x,1,f,Oulu\na,y,2,f,Oulu\nb,x,4,m,Oulu\nc,x,5,f,Pune\n"
+
+
+def read(config):
+    (dataset,) = read_traits(config)
+    return dataset
 
 
 @pytest.fixture(autouse=True)

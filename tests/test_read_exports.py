@@ -15,9 +15,9 @@ from fbp_jax.apps import cli
 from fbp_jax.apps.arguments import _parse
 from fbp_jax.core.dataset import Dataset
 from fbp_jax.core.errors import FbpError
-from fbp_jax.data import prepare
 from fbp_jax.data.ratings import tables
 from fbp_jax.data.ratings.read import Source
+from fbp_jax.data.traits import read_traits
 
 _rng = np.random.default_rng(1)
 FILES = [f"f{i:02}.jpg" for i in range(1, 21)]
@@ -73,7 +73,8 @@ def workbook(path, sheets):
 def read(command):
     """The dataset that `fbp prepare` reads with these arguments."""
     args = _parse(["prepare", *shlex.split(command)])
-    return prepare.read(cli._config(args))
+    (dataset,) = read_traits(cli._config(args))
+    return dataset
 
 
 def assert_is_the_panel(dataset, raters=None):

@@ -24,10 +24,9 @@ def world(count, seed=0):
 
 
 def calibrated(data, raw, every=4):
-    prior, samples = (
-        PriorOutput(raw["prior_probs"], raw["prior_score"], None, None),
-        Samples(raw["before"], raw["spread"]),
-    )
+    variance = np.full(len(data), 0.04)
+    prior = PriorOutput(raw["prior_probs"], raw["prior_score"], None, None, error=variance, noise=variance)
+    samples = Samples(raw["before"], raw["spread"])
     readout, rows = IntervalReadout(SimpleNamespace(at_inference="never"), data.scale), np.arange(len(data))
     constants = readout.calibrate(CalibrationSet(data, prior, samples, rows, rows % every == 0, 0.5), np.eye(5))
     return constants, readout.read(constants, prior, samples).arrays()

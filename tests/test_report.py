@@ -49,31 +49,54 @@ def chart(root, title):
 
 
 def test_the_matrix_is_said_to_be_in_the_loss_only_if_the_loss_applies_it(run):
+    edit_json(run.folder / "metrics.json", lambda found: found.update(diffusion_weight=1))
     edit_json(run.folder / "run.json", lambda record: record["config"]["correction"].update(in_loss=True))
     assert "Used nowhere" in text(section(page(run), "classes"))
     edit_json(run.folder / "run.json", lambda record: record["config"]["diffusion"].update(loss="harmonic"))
     assert "Used in the loss" in text(section(page(run), "classes"))
 
 
+def confusion(run, output):
+    outputs = run.arrays("outputs")
+    labels, predicted = run.dataset.labels[outputs["rows"]], outputs[output].argmax(1)
+    return " ".join(str(((labels == i) & (predicted == j)).sum()) for i in range(5) for j in range(5))
+
+
 def test_the_page_shows_the_runs_figures(run):
     root, found = page(run), run.metrics
+    rows = [*map(text, section(root, "results").iterfind(".//tbody/tr"))]
+    low, high = found["intervals"]["model"]["pearson"]
+    assert rows[0].startswith(f"Pearson correlation {found['model']['pearson']:.3f} {low:.3f} to {high:.3f}")
+    assert rows[1].startswith(f"Spearman correlation {found['model']['spearman']:.3f}")
+    assert f"{found['model']['mae']:.3f}" in rows[2] and f"{found['constant_mae']:.3f}" in rows[2]
     low, high = found["intervals"]["model"]["accuracy"]
-    accuracy = text(section(root, "results").find(".//tbody/tr"))
+    accuracy = next(row for row in rows if row.startswith("Accuracy"))
     assert accuracy.startswith(f"Accuracy {found['model']['accuracy']:.1%} {low:.1%} to {high:.1%}")
-    assert f"{found['prior']['accuracy']:.1%}" in accuracy and f"{found['majority_accuracy']:.1%}" in accuracy
+    assert f"{found['majority_accuracy']:.1%}" in accuracy
     assert f"no glasses {found['groups']['no glasses']['images']}" in text(section(root, "groups"))
+    assert f"about {found['consensus']['worth']:.3g} would be" in text(section(root, "votes"))
     assert next(Audit(run).rows())["file"] in text(section(root, "doubtful-labels").find(".//tbody/tr"))
 
-    outputs = run.arrays("outputs")
-    labels, predicted = run.dataset.labels[outputs["rows"]], outputs["after"].argmax(1)
-    cells = [str(((labels == i) & (predicted == j)).sum()) for i in range(5) for j in range(5)]
-    assert " ".join(cells) in text(chart(root, "After the correction"))
-    assert " ".join(f"{p:.2f}" for p in np.ravel(found["transition"])) in text(chart(root, "Transition matrix"))
-    assert len(chart(root, "Predicted against true score").findall(".//{*}circle")) == len(labels)
-    for title in ("Before the correction", "Calibration", "Class shares", "Diffusion: loss"):
+    assert confusion(run, "probs") in text(chart(root, "Confusion"))
+    assert len(chart(root, "Predicted against true score").findall(".//{*}circle")) == found["images"]
+    for title in ("Calibration", "Class shares"):
         assert len(chart(root, title))
+    for phrase in ("Prior alone", "Transition matrix", "Diffusion: loss"):
+        assert phrase not in text(root)
     for phrase in ("one panel's opinion", "biases", "no measure of a person", "not for decisions", "licence"):
         assert phrase in text(section(root, "model-card"))
+
+
+def test_diffusion_and_the_matrix_are_shown_where_they_have_a_part(denoiser_run, tmp_path):
+    run = copy_run(denoiser_run, tmp_path / "run")
+    edit_json(run.folder / "metrics.json", lambda found: found.update(matrix_at_inference=True))
+    root, found = page(run), denoiser_run.metrics
+    assert "Prior alone" in text(section(root, "results"))
+    assert f"{found['prior']['accuracy']:.1%}" in text(section(root, "results"))
+    assert confusion(run, "before") in text(chart(root, "Before the correction"))
+    assert confusion(run, "after") in text(chart(root, "After the correction"))
+    assert " ".join(f"{p:.2f}" for p in np.ravel(found["transition"])) in text(chart(root, "Transition matrix"))
+    assert len(chart(root, "Diffusion: loss"))
 
 
 def test_the_page_needs_nothing_else_and_tells_no_paths(run):
@@ -103,7 +126,7 @@ def test_hostile_names_stay_text(run, quick_intervals):
     data = single_votes(labels, [HOSTILE, "</svg>"], files=hostile, groups=hostile, ratings=cast)
     root = page(rewrite_run(run, data, labels + 1.0, held_out=10))
     assert root.find(".//{*}script") is None
-    for anchor in ("groups", "confusion", "classes", "doubtful-labels", "raters", "model-card"):
+    for anchor in ("groups", "classes", "doubtful-labels", "raters", "model-card"):
         assert HOSTILE in text(section(root, anchor))
 
 

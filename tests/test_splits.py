@@ -4,7 +4,10 @@ from numpy.testing import assert_array_equal
 from support import labelled
 
 from fbp_jax import FbpError
-from fbp_jax.data.splits import FINAL, check_split, equal_pairs, make_splits, thin_votes, units
+from fbp_jax.core.dataset import Ratings
+from fbp_jax.data.ratings.tally import count_votes
+from fbp_jax.data.splits import FINAL, check_split, equal_pairs, make_splits, units
+from fbp_jax.data.thinning import thin_votes
 from fbp_jax.settings.resolve import resolve
 
 
@@ -42,9 +45,21 @@ def test_units_do_not_depend_on_what_the_hashes_are():
     assert_array_equal(units(4, np.array([[3, 0]]), subjects=np.array(["", "p", "p", ""])), [0, 1, 1, 0])
 
 
-def test_sliders_cannot_be_thinned():
-    with pytest.raises(FbpError, match="sliders"):
+def test_shares_cannot_be_thinned():
+    with pytest.raises(FbpError, match="needs single votes"):
         thin_votes(labelled([0], votes=np.array([[0.5, 0.5, 0, 0, 0]])), 1, seed=0)
+
+
+@pytest.mark.parametrize("values", [(1.0, 2.0, 2.0, 5.0), (1.2, 2.5, 3.1, 4.9)], ids=["points", "slider"])
+def test_thinned_votes_keep_their_raters(values):
+    cast = Ratings(np.repeat(range(50), 4), np.tile([*"abcd"], 50), np.tile(values, 50))
+    votes = count_votes(cast.image, cast.value, np.ones(200), labelled([0]).scale)
+    thinned = thin_votes(labelled([1] * 50, votes=votes, scores=np.full(50, np.mean(values)), ratings=cast), 2, seed=0)
+    kept = thinned.ratings
+    assert_array_equal(kept.image, np.repeat(range(50), 2))
+    assert set(zip(kept.rater, kept.value, strict=True)) == set(zip("abcd", values, strict=True))
+    assert thinned.scores == pytest.approx(kept.value.reshape(50, 2).mean(1))
+    assert thinned.votes.sum(1) == pytest.approx(2)
 
 
 def test_which_split_applies():

@@ -110,7 +110,8 @@ def test_the_summary_and_the_card_say_what_was_done(folder, capsys):
     run = fbp_jax.load("run")
     assert train(folder) == main(["report", "run"]) == 0
     printed = capsys.readouterr().out
-    assert "Diffusion alone" in printed and "before the matrix" not in printed
+    assert printed.index("pearson") < printed.index("accuracy")
+    assert "Diffusion" not in printed and "the matrix" not in printed
     assert f"was fitted to {len(run.splits['final'].known)}." in (folder / "run/report.html").read_text()
     split = run.splits["final"]
     predicted = run.arrays("out_of_fold")["probs"].argmax(1)[np.isin(split.known, split.train)]

@@ -37,6 +37,7 @@ SHIPPED = Path(__file__).parent.parent / "configs" / "studies"
 SMALL_FILES = ("run.json", "metrics.json", "outputs.npz", "metrics.jsonl", "dataset.npz", "split.npz", "units.npz")
 DEMO = '[[datasets]]\nconfig = "demo"\n'
 PANEL = '[[rows]]\nmethod = "panel"\n'
+DENOISER = PANEL + 'settings.diffusion.denoiser = "velocity"\n'
 TWO_ROWS = DEMO + PANEL + '[[rows]]\nmethod = "fbp_diffusion"\n'
 
 
@@ -49,7 +50,7 @@ def quick(monkeypatch):
 
 
 @pytest.fixture
-def trained(monkeypatch, panel_run):
+def trained(monkeypatch, denoiser_run):
     """In place of training: a real run's small files, with noise that depends on the method and seed."""
     configs = []
 
@@ -58,13 +59,13 @@ def trained(monkeypatch, panel_run):
             return
         configs.append(config)
         for name in SMALL_FILES[1:]:
-            shutil.copy(panel_run.folder / name, folder)
-        outputs = panel_run.arrays("outputs")
+            shutil.copy(denoiser_run.folder / name, folder)
+        outputs = denoiser_run.arrays("outputs")
         rng = np.random.default_rng([config.seed, len(config.method)])
         for key in ("probs", "before", "after"):
             outputs[key] = (outputs[key] + rng.dirichlet(np.full(5, 0.3), len(outputs[key]))) / 2
         write_arrays(folder / "outputs.npz", outputs)
-        write_json(folder / "run.json", panel_run.record | {"config": config.to_dict()})
+        write_json(folder / "run.json", denoiser_run.record | {"config": config.to_dict()})
 
     monkeypatch.setattr(pipeline, "run_training", train)
     return configs
@@ -172,7 +173,7 @@ def test_shards_cover_the_grid_once_and_keep_a_prior_together(tmp_path):
 
 def test_real_cells_share_a_denoiser_and_outlive_an_absent_dataset(tmp_path, monkeypatch, panel_run):
     monkeypatch.setenv("FBP_DATA_DIR", str(tmp_path / "nothing"))
-    text = '[[datasets]]\nconfig = "lsafbd"\n' + DEMO + PANEL + "[[sweeps]]\ndiffusion.samples = [4, 8]"
+    text = '[[datasets]]\nconfig = "lsafbd"\n' + DEMO + DENOISER + "[[sweeps]]\ndiffusion.samples = [4, 8]"
     (tmp_path / "s.toml").write_text(text)
     command = ["study", str(tmp_path / "s.toml"), "--workdir", str(tmp_path / "w")]
     assert main([*command, "--config.diffusion.max_steps=20"]) == 1
@@ -188,7 +189,7 @@ def test_real_cells_share_a_denoiser_and_outlive_an_absent_dataset(tmp_path, mon
     changed = dataclasses.replace(panel_run.dataset, scores=panel_run.dataset.scores[::-1])
     overrides, text = {"diffusion.max_steps": 20}, text.replace('[[datasets]]\nconfig = "lsafbd"\n', "")
     with monkeypatch.context() as patch:
-        patch.setattr(pipeline, "read", lambda config: changed)
+        patch.setattr(pipeline, "read_traits", lambda config: [changed])
         assert study(tmp_path, text, overrides) == 1
     assert not (tmp_path / "w/results/s/results.csv").exists()
     assert "ratings differ" in sheet(tmp_path, "missing")[0]["Reason"]
@@ -226,12 +227,12 @@ def test_a_signal_ends_the_study(tmp_path, monkeypatch):
 
 
 def test_a_cell_is_known_by_its_settings(tmp_path, trained):
-    study(tmp_path, DEMO + PANEL)
-    wider = DEMO + PANEL + "settings.diffusion.width = 65"
+    study(tmp_path, DEMO + DENOISER)
+    wider = DEMO + DENOISER + "settings.diffusion.width = 65"
     assert study(tmp_path, wider, tables_only=True) == 1
     assert "diffusion.width=64, not 65" in sheet(tmp_path, "missing")[0]["Reason"]
     assert not (tmp_path / "w/results/s/results.csv").exists()
-    assert study(tmp_path, wider) == study(tmp_path, DEMO + PANEL + 'name = "Renamed"') == 0
+    assert study(tmp_path, wider) == study(tmp_path, DEMO + DENOISER + 'name = "Renamed"') == 0
     assert [config.diffusion.width for config in trained] == [64, 65]
 
 
@@ -394,7 +395,7 @@ def test_intervals_are_compared_where_both_sides_have_them():
 
 
 def test_the_audit_is_scored_against_the_votes_that_training_did_not_see(tmp_path):
-    rows = PANEL + 'name = "one"\nsettings.data.votes_per_image = 1\nsettings.diffusion.max_steps = 5\n'
+    rows = PANEL + 'name = "one"\nsettings.data.votes_per_image = 1\n'
     assert study(tmp_path, 'columns = ["audit", "total_time"]\n' + DEMO + rows) == 0
     (folder,) = (tmp_path / "w/cells/demo").iterdir()
     run = fbp_jax.load(folder)

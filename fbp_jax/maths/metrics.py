@@ -145,7 +145,7 @@ def summarise(data: Dataset, outputs: HeldOut) -> dict[str, Any]:
         if probs is not None:
             summary[name] = class_metrics(data.labels, probs.argmax(1), len(data.scale))
     if outputs.sampled_votes is not None and data.kind == "votes":
-        summary["diffusion"]["vote_log_loss"] = vote_log_losses(outputs.sampled_votes, data).mean()
+        summary["diffusion"]["vote_log_loss"] = _mean(vote_log_losses(outputs.sampled_votes, data), None)
     summary["intervals"] = {
         "model": bootstrap(partial(forecast_metrics, data, outputs.model), unit),
         "prior": bootstrap(partial(forecast_metrics, data, outputs.prior), unit),

@@ -97,6 +97,17 @@ def traits(root: Path, folder: Path) -> Iterator[str]:
         yield f"| {name} | {pearson:.3f} | {time.monotonic() - began:.0f} |"
 
 
+def denoiser(root: Path, folder: Path) -> Iterator[str]:
+    yield "| OMI's sliders | Log-loss of a held-out vote: closed form | Denoiser |"
+    for name in ("attractive", "trustworthy", "dominant"):
+        settings = {"traits": name, "skip_missing": True, "images": str(root / "OMI/images")}
+        overrides = {f"data.read.{key}": value for key, value in settings.items()}
+        overrides |= {"data.test_share": 0.3, "diffusion.denoiser": "velocity"}
+        run = fbp_jax.train(data=root / "OMI/attribute_ratings.zip", workdir=folder / name, overrides=overrides)
+        closed, sampled = (run.metrics[key]["vote_log_loss"] for key in ("prior", "diffusion"))
+        yield f"| {name} | {closed:.4f} | {sampled:.4f} |"
+
+
 def sparse_crowd(votes: np.ndarray, each: int, careless: float, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
     """From every rater's `votes` [N, R]: a few raters' [N, r], NaN where not cast, and the other raters' means."""
     order, size = rng.permutation(votes.shape[1]), len(votes) * each // _VOTES_A_RATER
@@ -152,7 +163,7 @@ def peers(root: Path, folder: Path) -> Iterator[str]:
 
 
 def main() -> None:
-    tables = {table.__name__: table for table in (worth, uneven, peers, traits)}
+    tables = {table.__name__: table for table in (worth, uneven, peers, traits, denoiser)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--only", nargs="+", choices=tables, default=tables)

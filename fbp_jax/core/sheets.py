@@ -26,7 +26,7 @@ def write_rows(stream: TextIO, columns: Sequence[str], rows: Iterable[Mapping[st
     plain = csv.writer(stream, lineterminator="\n")
     quoted = csv.writer(stream, lineterminator="\n", quoting=csv.QUOTE_ALL)
     for row in itertools.chain([{column: column for column in columns}], rows):
-        cells = [cell(row.get(column)) for column in columns]
+        cells = [cell(row[column]) if column in row else "" for column in columns]
         # Quoting keeps a name whole where a spreadsheet splits at semicolons or tabs.
         (quoted if re.search(r"[;\t\r]", "".join(cells)) else plain).writerow(cells)
 

@@ -1,5 +1,6 @@
 """What the text of one cell means."""
 
+import functools
 import math
 import re
 import unicodedata
@@ -39,6 +40,7 @@ def is_number(text: str) -> bool:
     return _PLAIN.fullmatch(text.lower()) is not None
 
 
+@functools.lru_cache(2**16)  # Each trait of a table asks about the same cells.
 def number(text: str) -> float:
     """The cell's number, also with a decimal comma or beside a scale's anchor; else BLANK or UNREADABLE."""
     text = unicodedata.normalize("NFKC", text).casefold().replace("\u2212", "-").removesuffix("%").strip()

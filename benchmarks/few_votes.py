@@ -7,8 +7,10 @@ DATA holds the folders SCUT-FBP5500_v2, OMI and London.
 """
 
 import argparse
+import contextlib
 import csv
 import logging
+import shutil
 import tempfile
 import time
 from collections.abc import Iterator
@@ -24,6 +26,7 @@ from fbp_jax.core.sheets import write_csv
 from fbp_jax.data.ratings.read import read_dataset
 from fbp_jax.maths.calibration import Z
 from fbp_jax.maths.votes import vote_table
+from fbp_jax.settings.reading import ReadOptions
 
 _CROWDS = 6  # drawn from London for each row
 _VOTES_A_RATER = 15
@@ -33,6 +36,11 @@ def train(folder: Path, data: Path, **settings: Any) -> fbp_jax.Run:
     """Each `setting` is a key under `data.`, with `__` for a dot."""
     overrides = {f"data.{key.replace('__', '.')}": value for key, value in settings.items()}
     return fbp_jax.train(data=data, workdir=tempfile.mkdtemp(dir=folder), overrides=overrides)
+
+
+def omi_votes(root: Path, folder: Path) -> Path:
+    shutil.unpack_archive(root / "OMI/attribute_ratings.zip", folder)
+    return folder / "attribute_ratings.csv"
 
 
 def moments(data: Dataset) -> np.ndarray:
@@ -67,7 +75,7 @@ def worth(root: Path, folder: Path) -> Iterator[str]:
     yield "| Data | Votes an image | Consensus: worth | Covers, % | Unseen faces: Pearson | Covers, % |"
     yield from thinned("SCUT-FBP5500", root / "SCUT-FBP5500_v2", (1, 3, 10, 30), folder)
     of_omi = {"read__traits": "all", "read__skip_missing": True, "read__images": str(root / "OMI/images")}
-    yield from thinned("OMI, median of 34 traits", root / "OMI/attribute_ratings.zip", (1, 3, 10), folder, **of_omi)
+    yield from thinned("OMI, median of 34 traits", omi_votes(root, folder), (1, 3, 10), folder, **of_omi)
 
 
 def uneven(root: Path, folder: Path) -> Iterator[str]:
@@ -103,7 +111,7 @@ def denoiser(root: Path, folder: Path) -> Iterator[str]:
         settings = {"traits": name, "skip_missing": True, "images": str(root / "OMI/images")}
         overrides = {f"data.read.{key}": value for key, value in settings.items()}
         overrides |= {"data.test_share": 0.3, "diffusion.denoiser": "velocity"}
-        run = fbp_jax.train(data=root / "OMI/attribute_ratings.zip", workdir=folder / name, overrides=overrides)
+        run = fbp_jax.train(data=omi_votes(root, folder), workdir=folder / name, overrides=overrides)
         closed, sampled = (run.metrics[key]["vote_log_loss"] for key in ("prior", "diffusion"))
         yield f"| {name} | {closed:.4f} | {sampled:.4f} |"
 
@@ -120,18 +128,20 @@ def sparse_crowd(votes: np.ndarray, each: int, careless: float, rng: np.random.G
 
 def by_peers(crowd: np.ndarray) -> dict[str, np.ndarray]:
     import pandas as pd
-    from crowdkit.aggregation import DawidSkene
+    from crowdkit.aggregation import DawidSkene, Wawa
     from sureal.dataset_reader import RawDatasetReader
     from sureal.subjective_model import BiasremvSubjrejMosModel, SubjectMLEModelProjectionSolver
 
     clips = [{"content_id": 0, "asset_id": n, "path": str(n), "os": row.tolist()} for n, row in enumerate(crowd)]
     reader = RawDatasetReader(SimpleNamespace(ref_videos=[{"content_id": 0, "path": ""}], dis_videos=clips))
     models = {"SUREAL, P.910": SubjectMLEModelProjectionSolver, "SUREAL, P.913": BiasremvSubjrejMosModel}
-    found = {name: np.array(model(reader).run_modeling()["quality_scores"]) for name, model in models.items()}
+    with contextlib.redirect_stdout(None):  # SUREAL prints each iteration.
+        found = {name: np.array(model(reader).run_modeling()["quality_scores"]) for name, model in models.items()}
     task, worker = np.nonzero(np.isfinite(crowd))
     answers = pd.DataFrame({"task": task, "worker": worker, "label": crowd[task, worker].astype(int)})
-    chances = DawidSkene(n_iter=20).fit_predict_proba(answers).sort_index()
-    found["crowd-kit, Dawid-Skene"] = chances.to_numpy() @ chances.columns.to_numpy(float)
+    for name, model in (("Dawid-Skene", DawidSkene(n_iter=20)), ("Wawa", Wawa())):
+        chances = model.fit_predict_proba(answers).sort_index().fillna(0)
+        found[f"crowd-kit, {name}"] = chances.to_numpy(float) @ chances.columns.to_numpy(float)
     means = np.nanmean(crowd, 1)  # They also stand in where a peer rejects all of an image's raters.
     return {"Raw means": means} | {name: np.where(np.isfinite(own), own, means) for name, own in found.items()}
 
@@ -146,7 +156,9 @@ def by_us(crowd: np.ndarray, paths: np.ndarray, folder: Path) -> np.ndarray:
 
 
 def peers(root: Path, folder: Path) -> Iterator[str]:
-    data = read_dataset(root / "London/london_faces_ratings.csv")
+    data = read_dataset(
+        root / "London/london_faces_ratings.csv", ReadOptions(images=str(root / "London/neutral_front"))
+    )
     names, rater = factorise(data.ratings.rater)
     votes = np.zeros((len(data), len(names)))
     votes[data.ratings.image, rater] = data.ratings.value

@@ -10,7 +10,7 @@ BIN := $(VENV)/bin
 COMMA := ,
 EXTRAS := dev$(if $(filter-out cpu,$(BUILD)),$(COMMA)$(BUILD))
 
-.PHONY: install demo test lint docs parity benchmark
+.PHONY: install demo serve test test-browser lint docs parity benchmark
 
 install: $(VENV)/installed-$(BUILD)
 
@@ -24,8 +24,15 @@ demo: install
 	$(BIN)/fbp train --config demo --workdir runs/demo
 	$(BIN)/fbp report runs/demo
 
+serve: install
+	$(BIN)/fbp serve
+
 test: install
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	$(BIN)/pytest -q -n 2 --dist loadfile -m "not browser"
+
+# Needs Chromium or Chrome on the PATH.
+test-browser: install
+	$(BIN)/pytest -q tests/test_serve_browser.py
 
 lint: install
 	$(BIN)/ruff check .

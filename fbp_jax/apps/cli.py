@@ -29,12 +29,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return run_command(sys.argv[1:] if arguments is None else arguments)
 
 
-@command("train", _DATA, argument("--workdir", metavar="RUN", help="the run's folder (default: under runs/)"), recipe)
+@command(
+    "train",
+    _DATA,
+    argument("--workdir", metavar="RUN", help="the run's folder (default: under runs/)"),
+    argument("--review", metavar="FILE", help="leave out the images and raters that a review.csv excludes"),
+    recipe,
+)
 def train(args: Namespace) -> None:
     """Train and evaluate a model. Run again, the same command resumes."""
     from fbp_jax.runs.training import train
 
-    run = train(args.config, data=args.data, workdir=args.workdir, method=args.method, overrides=args.overrides)
+    overrides = args.overrides | ({"data.review": args.review} if args.review else {})
+    run = train(args.config, data=args.data, workdir=args.workdir, method=args.method, overrides=overrides)
     _print_once(f"{describe(run.metrics)}\nThe run is in {run.folder}")
 
 
@@ -141,6 +148,24 @@ def report(args: Namespace) -> None:
     from fbp_jax.analysis.report import write_report
 
     print(f"Wrote {write_report(load(args.run), faces=args.faces)}")
+
+
+@command(
+    "serve",
+    argument("run", metavar="RUN", nargs="?", help="a run to score with and review (default: the demo, or none)"),
+    argument("--rate", metavar="PHOTOS", help="a folder of photos to collect votes on"),
+    argument("--votes", metavar="FILE.csv", help="where those votes go"),
+    argument("--question", metavar="TEXT", help="what the raters are asked"),
+    argument("--scale", metavar="LOW..HIGH", help="the lowest and highest rating (default: the run's, or 1..5)"),
+    argument("--host", metavar="ADDRESS", help="listen there, such as on 0.0.0.0, behind links with secret tokens"),
+    argument("--port", metavar="N", type=int, default=8765, help="default: 8765; 0 takes a free one"),
+)
+def serve(args: Namespace) -> None:
+    """Open a local page to score photos, review a run's labels and collect votes."""
+    from fbp_jax.apps.serve.options import Options
+    from fbp_jax.apps.serve.server import serve
+
+    serve(Options(args.run, args.rate, args.votes, args.question, args.scale), args.host, args.port)
 
 
 @command(

@@ -13,10 +13,16 @@ from fbp_jax.core.storage import digest
 from fbp_jax.data.prepare import Prepared
 from fbp_jax.data.ratings.known.catalogue import locate
 from fbp_jax.data.ratings.read import Source
+from fbp_jax.data.review import apply_review, read_review
 from fbp_jax.settings.reading import ReadOptions, items
 
 
 def read_traits(config: ConfigDict) -> list[Dataset]:
+    traits = _as_given(config)
+    return apply_review(traits, read_review(Path(config.data.review))) if config.data.review else traits
+
+
+def _as_given(config: ConfigDict) -> list[Dataset]:
     if not config.data.path and config.data.name == "demo":
         from fbp_jax.data.demo import demo_dataset
 

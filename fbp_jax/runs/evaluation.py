@@ -44,7 +44,7 @@ def evaluate(run: Run, data: Data | None = None, read_options: Mapping[str, Any]
     config = run.config.copy_and_resolve_references()
     if data is not None:
         config.data.read.update({name: type(value)() for name, value in config.data.read.items()})
-        config.update_from_flattened_dict(data_keys(data))
+        config.update_from_flattened_dict(data_keys(data) | {"data.review": ""})
         config.data.path = str(Path(config.data.path).expanduser().absolute())
     elif config.data.path and not Path(config.data.path).exists():
         raise FbpError(f"The run's data is no longer at {config.data.path}. Say where it is with --data PATH.")

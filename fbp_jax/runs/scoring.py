@@ -52,9 +52,7 @@ class RunScorer:
         """Every batch has one shape, so that a photo's score is the same in any company."""
         if panel_size is not None:
             self._check(panel_size)
-        # Two photos keep a CPU as busy in a frozen transformer as more do, and one alone then waits for less padding.
-        size = 2 * jax.device_count() if self._backbones and devices.on_cpu() else devices.inference_batch()
-        named = _named(photos)
+        size, named = self._batch_size(), _named(photos)
         with ThreadPoolExecutor(workers()) as pool, Progress("Scoring", len(named), "photo") as progress:
             groups = (named[start : start + size] for start in range(0, len(named), size))
             loading = ([(name, pool.submit(self._load, photo)) for name, photo in group] for group in groups)
@@ -64,6 +62,16 @@ class RunScorer:
                     [name for name, _ in group], [job.result() for _, job in group], size, panel_size
                 )
                 progress.advance(len(group))
+
+    def predict_content(self, name: str, content: bytes) -> tuple[np.ndarray | None, list[Prediction]]:
+        """For a file that is in memory: the pixels that the network saw, if any, and each trait's prediction."""
+        loaded = self._load(content)
+        pixels = loaded.pixels if isinstance(loaded, Framed) else None
+        return pixels, [*self._score([name], [loaded], self._batch_size(), None)]
+
+    def _batch_size(self) -> int:
+        # Two photos keep a CPU as busy in a frozen transformer as more do, and one alone then waits for less padding.
+        return 2 * jax.device_count() if self._backbones and devices.on_cpu() else devices.inference_batch()
 
     def _check(self, panel_size: float) -> None:
         if not panel_size >= 1:
@@ -75,7 +83,7 @@ class RunScorer:
         if any(part.record["kind"] == "means" for part in self._run.traits):
             raise FbpError("This run learned from means, so it does not know how single votes vary.")
 
-    def _load(self, photo: Photo) -> Framed | FbpError:
+    def _load(self, photo: Photo | bytes) -> Framed | FbpError:
         try:
             return frame(open_photo(photo), self._run.config.data.image_size, self._framing)
         except FbpError as error:

@@ -43,7 +43,7 @@ def resolve(
         chosen[name] = KEYS.get(name, Key(known[name], "", low=-float("inf"))).parse(name, value)
     if "data.test_share" in chosen and (known | chosen)["data.split"] == "auto":
         chosen["data.split"] = "random"
-    for name in ("data.path", "data.read.images"):  # A run is evaluated and resumed from other working directories.
+    for name in ("data.path", "data.review", "data.read.images"):  # A run is used from other working directories.
         if chosen.get(name):
             chosen[name] = os.path.abspath(os.path.expanduser(chosen[name]))
 

@@ -41,15 +41,15 @@ if Image.MAX_IMAGE_PIXELS is not None:
 warnings.filterwarnings("ignore", f".* limit of {MAX_PIXELS} pixels", Image.DecompressionBombWarning)
 
 
-def open_photo(source: str | Path | np.ndarray | Image.Image) -> Image.Image:
+def open_photo(source: str | Path | bytes | np.ndarray | Image.Image) -> Image.Image:
     """An upright 8-bit sRGB image, or an `FbpError` whose reason does not repeat the path.
 
-    A large JPEG file is decoded at 1/2, 1/4 or 1/8 scale, to a short side of `PREVIEW_SIDE` or more.
-    `with_detail` brings back the rest.
+    `bytes` are a file's content. A large JPEG file is decoded at 1/2, 1/4 or 1/8 scale, to a short side of
+    `PREVIEW_SIDE` or more. `with_detail` brings back the rest.
     """
     if isinstance(source, np.ndarray):
         source = _from_array(source)
-    if not isinstance(source, str | Path | Image.Image):
+    if not isinstance(source, str | Path | bytes | Image.Image):
         raise FbpError(f"expected a path, a NumPy array or a PIL image, not {type(source).__name__}")
     return _load(source, PREVIEW_SIDE)
 
@@ -104,14 +104,14 @@ def _formats() -> list[str]:
     return [name for name in _FORMATS if name in Image.OPEN]
 
 
-def _load(source: str | Path | Image.Image, min_side: int) -> Image.Image:
+def _load(source: str | Path | bytes | Image.Image, min_side: int) -> Image.Image:
     try:
         if isinstance(source, Image.Image):
             _check_size(*source.size)
             return _to_srgb(_upright(source))
-        if os.path.getsize(source) == 0:
+        if (len(source) if isinstance(source, bytes) else os.path.getsize(source)) == 0:
             raise FbpError("the file is empty")
-        with open(source, "rb") as file:
+        with io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file:
             image = Image.open(file, formats=_formats())
             _check_size(*image.size)
             pixels = image.width * image.height

@@ -189,8 +189,8 @@ def test_a_raters_link_reaches_only_the_rate_screen_which_follows_the_run(traine
 
 def test_a_run_of_two_traits(trained, tmp_path):
     rows = read_csv(trained.folder.parent / "ratings.csv")
-    lines = [f"{row['image']},{row['rater']},{row['rating']},{6 - int(row['rating'])}" for row in rows]
-    (table := tmp_path / "two.csv").write_text("\n".join(["image,rater,happiness,sadness", *lines]))
+    lines = [f"{r['image']},{r['rater']},{trait},{r['rating']}" for r in rows for trait in ("happiness", "sadness")]
+    (table := tmp_path / "two.csv").write_text("\n".join(["image,rater,trait,rating", *lines]))
     reading = {"data.read.images": str(trained.folder.parent / "photos"), "data.read.traits": "all"}
     run = fbp_jax.train(data=table, workdir=tmp_path / "run", overrides=SMALL | reading | {"data.test_share": 0.2})
     with client_for(run=run.folder) as client:

@@ -79,6 +79,9 @@ def test_a_card_shows_the_prediction_and_what_the_network_saw(client, trained):
         assert text in card
     assert re.findall(r"<span>(\d+%)</span>", card) == [f"{share:.0%}" for share in made.votes.values()]
     assert Image.open(io.BytesIO(base64.b64decode(re.search(r'base64,([^"]+)', card)[1]))).size == (48, 48)
+    Image.new("RGB", (96, 96), "grey").save(blank := io.BytesIO(), "PNG")
+    (doubted,) = trained.predict(Image.open(blank))
+    assert doubted.warning and doubted.warning in client.post("score/photo", content=blank.getvalue()).json()["card"]
     assert MARKUP not in card and html.escape(MARKUP) in card
     assert all(html.escape(GIST, quote=False) in client.get(s).text.replace("&#39;", "'") for s in ("score", "review"))
 

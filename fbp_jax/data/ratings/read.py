@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from pathlib import Path
@@ -11,6 +12,7 @@ import numpy as np
 from fbp_jax.core.dataset import Dataset
 from fbp_jax.core.errors import FbpError, listing
 from fbp_jax.data.ratings.finder import Finder
+from fbp_jax.data.ratings.grid import Grid
 from fbp_jax.data.ratings.known.catalogue import recognise
 from fbp_jax.data.ratings.layouts.folders import class_folders, folder_votes
 from fbp_jax.data.ratings.tables import open_tables, table_votes, tables_in
@@ -72,4 +74,18 @@ def _open(paths: list[Path], options: ReadOptions) -> Callable[[ReadOptions], Da
         dataset = tally(folder_votes(path, options), finder, options, "folders")
         return lambda _: dataset
     grid = open_tables(tables, finder, options, alike=one_folder)
-    return lambda chosen: tally(table_votes(grid, finder, chosen), finder, chosen)
+
+    def read(chosen: ReadOptions) -> Dataset:
+        chosen = _with_stated_scale(grid, chosen)
+        return tally(table_votes(grid, finder, chosen), finder, chosen)
+
+    return read
+
+
+def _with_stated_scale(grid: Grid, options: ReadOptions) -> ReadOptions:
+    """A `scale` column that says "1..7" in every row, as in the votes of `fbp serve`, stands for --scale."""
+    if options.scale or options.order or "scale" not in grid.headings:
+        return options
+    stated = grid.text[np.unique(grid.cells[:, grid.headings.index("scale")])]
+    match = re.fullmatch(r"'?(-?\d+\.\.-?\d+)", stated[0]) if len(stated) == 1 else None
+    return dataclasses.replace(options, scale=match[1]) if match else options

@@ -61,7 +61,7 @@ def apply_review(traits: Sequence[Dataset], review: Review) -> list[Dataset]:
         out_votes, raters = _among(data.ratings.rater if data.ratings else (), {subject.rater for subject in own})
         unmatched -= {subject for subject in own if subject.file in files or subject.rater in raters}
         kept = _without(data, out_files, out_votes)
-        note = f"The review leaves out {len(data) - len(kept):,} images and {len(raters):,} raters."
+        note = f"Left out by the review: {len(data) - len(kept):,} of the images and {len(raters):,} of the raters."
         log.info("%s%s", f"{data.trait}: " if len(traits) > 1 else "", note)
         reviewed.append(dataclasses.replace(kept, notes=(*kept.notes, note)))
     if unmatched:

@@ -9,6 +9,7 @@ DATA holds the folders SCUT-FBP5500_v2, OMI and London.
 import argparse
 import contextlib
 import csv
+import io
 import logging
 import shutil
 import tempfile
@@ -135,7 +136,7 @@ def by_peers(crowd: np.ndarray) -> dict[str, np.ndarray]:
     clips = [{"content_id": 0, "asset_id": n, "path": str(n), "os": row.tolist()} for n, row in enumerate(crowd)]
     reader = RawDatasetReader(SimpleNamespace(ref_videos=[{"content_id": 0, "path": ""}], dis_videos=clips))
     models = {"SUREAL, P.910": SubjectMLEModelProjectionSolver, "SUREAL, P.913": BiasremvSubjrejMosModel}
-    with contextlib.redirect_stdout(None):  # SUREAL prints each iteration.
+    with contextlib.redirect_stdout(io.StringIO()):  # SUREAL prints each iteration.
         found = {name: np.array(model(reader).run_modeling()["quality_scores"]) for name, model in models.items()}
     task, worker = np.nonzero(np.isfinite(crowd))
     answers = pd.DataFrame({"task": task, "worker": worker, "label": crowd[task, worker].astype(int)})
@@ -150,7 +151,8 @@ def by_us(crowd: np.ndarray, paths: np.ndarray, folder: Path) -> np.ndarray:
     cast = zip(*np.nonzero(np.isfinite(crowd)), strict=True)
     rows = ({"image": paths[n], "rater": f"r{r}", "rating": int(crowd[n, r])} for n, r in cast)
     write_csv(table := Path(tempfile.mkdtemp(dir=folder), "crowd.csv"), ["image", "rater", "rating"], rows)
-    with (train(table.parent, table, test_share=0).folder / "consensus.csv").open(encoding="utf-8-sig") as file:
+    run = train(table.parent, table, test_share=0, read__scale="1..7")
+    with (run.folder / "consensus.csv").open(encoding="utf-8-sig") as file:
         found = {row["file"]: float(row["consensus"]) for row in csv.DictReader(file)}
     return np.array([found[path] for path in paths])
 

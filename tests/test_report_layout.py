@@ -18,7 +18,7 @@ FIREFOX = shutil.which("firefox-esr") or shutil.which("firefox")
 @pytest.mark.skipif(not FIREFOX, reason="needs Firefox")
 def test_captions_do_not_cover_charts_in_firefox(tmp_path):
     chart = charts.line_chart({"line": ([0, 1], [0, 1])}, title="Title", x_label="Axis")
-    figures = pages._ENVIRONMENT.get_template("parts.html").module.figures
+    figures = pages.ENVIRONMENT.get_template("parts.html").module.figures
     section = f"<section>{figures([Plot(chart, 'Short.'), Plot(chart, 'Long. ' * 40)])}</section>"
     # Charts are painted black and captions a see-through red, so that any overlap is dark red.
     paint = "svg { filter: brightness(0) } figcaption { position: relative; color: transparent; background: #f008 }"

@@ -15,7 +15,7 @@ GIST = "A score estimates one panel's opinion of a photo. It is no measure of a 
 
 
 def render(template: str, **values: Any) -> str:
-    return _ENVIRONMENT.get_template(template).render(values)
+    return ENVIRONMENT.get_template(template).render(values)
 
 
 def data_url(photo: Image.Image) -> str:
@@ -35,7 +35,7 @@ def _number(value: float | None, style: str = ",") -> str:
     return "\N{EN DASH}" if value is None else format(value, style)
 
 
-_ENVIRONMENT = jinja2.Environment(
+ENVIRONMENT = jinja2.Environment(
     loader=jinja2.PackageLoader("fbp_jax.analysis"),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
@@ -43,5 +43,5 @@ _ENVIRONMENT = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_ENVIRONMENT.filters |= {"number": _number, "public_name": public_name}
-_ENVIRONMENT.globals["gist"] = GIST
+ENVIRONMENT.filters |= {"number": _number, "public_name": public_name}
+ENVIRONMENT.globals["gist"] = GIST

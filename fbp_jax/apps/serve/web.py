@@ -20,7 +20,7 @@ from fbp_jax.data.images.photos import open_photo, with_detail
 _MOST_JSON_BYTES = 16_384
 
 # The report's templates and filters, and the screens' own templates beside them.
-_ENVIRONMENT = pages._ENVIRONMENT.overlay(
+ENVIRONMENT = pages.ENVIRONMENT.overlay(
     loader=jinja2.ChoiceLoader([*map(jinja2.PackageLoader, ("fbp_jax.apps.serve", "fbp_jax.analysis"))])
 )
 
@@ -32,7 +32,7 @@ class Screen(Protocol):
 
 
 def fragment(template: str, **values: Any) -> str:
-    return _ENVIRONMENT.get_template(template).render(values)
+    return ENVIRONMENT.get_template(template).render(values)
 
 
 def page(request: Request, screen: Screen, **values: Any) -> HTMLResponse:

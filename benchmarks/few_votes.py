@@ -129,7 +129,7 @@ def sparse_crowd(votes: np.ndarray, each: int, careless: float, rng: np.random.G
 
 def by_peers(crowd: np.ndarray) -> dict[str, np.ndarray]:
     import pandas as pd
-    from crowdkit.aggregation import DawidSkene, Wawa
+    from crowdkit.aggregation import DawidSkene, OneCoinDawidSkene
     from sureal.dataset_reader import RawDatasetReader
     from sureal.subjective_model import BiasremvSubjrejMosModel, SubjectMLEModelProjectionSolver
 
@@ -140,7 +140,7 @@ def by_peers(crowd: np.ndarray) -> dict[str, np.ndarray]:
         found = {name: np.array(model(reader).run_modeling()["quality_scores"]) for name, model in models.items()}
     task, worker = np.nonzero(np.isfinite(crowd))
     answers = pd.DataFrame({"task": task, "worker": worker, "label": crowd[task, worker].astype(int)})
-    for name, model in (("Dawid-Skene", DawidSkene(n_iter=20)), ("Wawa", Wawa())):
+    for name, model in (("Dawid-Skene", DawidSkene(n_iter=20)), ("one coin", OneCoinDawidSkene(n_iter=20))):
         chances = model.fit_predict_proba(answers).sort_index().fillna(0)
         found[f"crowd-kit, {name}"] = chances.to_numpy(float) @ chances.columns.to_numpy(float)
     means = np.nanmean(crowd, 1)  # They also stand in where a peer rejects all of an image's raters.

@@ -41,7 +41,7 @@ METHODS: dict[str, dict[str, Any]] = {
         "prior.raters": True,
         "diffusion.target": "histogram",
         "diffusion.loss": "velocity",
-        "diffusion.denoiser": "none",  # The keys below are for "velocity", which does not beat the prior.
+        "diffusion.denoiser": "none",  # The keys below are for "velocity", which hardly beats the prior.
         "diffusion.encoder": "none",
         "diffusion.width": 64,
         "diffusion.epochs": 100,

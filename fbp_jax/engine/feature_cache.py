@@ -17,7 +17,7 @@ from ml_collections import ConfigDict
 from fbp_jax.core.progress import Progress
 from fbp_jax.core.storage import cache_dir, digest, replacing, writing_to_cache
 from fbp_jax.engine import devices
-from fbp_jax.engine.features import VERSION, Source, sources
+from fbp_jax.engine.features import VERSION, Source, place_weights, sources
 from fbp_jax.engine.feed import Images, map_batches
 
 _SHARD = 256  # images; a stopped job keeps the shards that it finished
@@ -56,7 +56,7 @@ def _fill(features: np.ndarray, source: Source, variables: Any, images: Images) 
     if not len(rows):
         return
 
-    function, placed = devices.replicating(source.extract), devices.place(variables)
+    function, placed = devices.replicating(source.extract), place_weights(variables)
     done = stored = 0
     with Progress(f"Features ({source.name})", len(rows), "image", advice=_QUICKER) as progress:
         for block in map_batches(lambda batch: function(placed, batch["image"]), rows, {"image": images}):

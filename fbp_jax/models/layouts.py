@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 
+TEXT_TOWER = ("text_model.", "logit_")  # the prefixes of SigLIP's tensors that read captions
 _LEAVES = {"kernel": "weight", "scale": "weight", "mean": "running_mean", "var": "running_var"}
 
 
@@ -74,6 +75,22 @@ MOBILEVIT_TRANSFORMERS = Layout(
     bgr_kernel="mobilevit.conv_stem.convolution.weight",
 )
 
+SWIN_TRANSFORMERS = Layout(
+    (
+        (r"_(\d+)_", r".\1."),
+        _INDICES,
+        *_VIT_LAYER,
+        (r"attn\.windows\.qkv", "attention.self.{query|key|value}"),
+        (r"attn\.windows\.proj", "attention.output.dense"),
+        (r"attn\.", "attention.self."),
+        (r"^projection", "embeddings.patch_embeddings.projection"),
+        (r"^norm", "embeddings.norm"),
+        (r"^layers", "encoder.layers"),
+        (r"^", "swin."),
+    ),
+    ignored=("classifier.",),
+)
+
 _CLASS_TOKEN = (
     _INDICES,
     *_SPLIT_ATTENTION,
@@ -104,7 +121,7 @@ SIGLIP_TRANSFORMERS = Layout(
         (r"^head\.qkv\.", "head.attention.in_proj_"),
         (r"^head\.proj", "head.attention.out_proj"),
     ),
-    ignored=("text_model.", "logit_"),
+    ignored=TEXT_TOWER,
 )
 
 # By `model_type`. A checkpoint with a classifier or a text tower keeps the image network under a prefix.

@@ -18,7 +18,7 @@ from fbp_jax.data.images.photos import find_photos, open_photo
 from fbp_jax.data.prepare import workers
 from fbp_jax.data.splits import FINAL
 from fbp_jax.engine import devices
-from fbp_jax.engine.features import extract
+from fbp_jax.engine.features import extract, place_weights
 from fbp_jax.maths import novelty
 from fbp_jax.model import build_model
 from fbp_jax.parts.diffusion_model import DiffusionModel
@@ -45,7 +45,7 @@ class RunScorer:
         self._models = {scale: build_model(run.config, scale) for scale in {part.scale for part in run.traits}}
         branches = DiffusionModel.WEIGHTS
         self._weights = [devices.place({name: part.weights[FINAL][name] for name in branches}) for part in run.traits]
-        self._backbones = devices.place({key: run.weights[key] for key in backbones(run.config) if key in run.weights})
+        self._backbones = place_weights({key: run.weights[key] for key in backbones(run.config) if key in run.weights})
         self._extract = devices.replicating(functools.partial(extract, run.config))
 
     def predict(self, photos: Photo | Iterable[Photo], panel_size: float | None = None) -> Iterator[Prediction]:

@@ -23,7 +23,7 @@ from fbp_jax.data.thinning import thin_votes
 from fbp_jax.data.traits import read_traits
 from fbp_jax.engine import checkpoints, devices
 from fbp_jax.engine.feature_cache import cached_features
-from fbp_jax.engine.features import starting_weights
+from fbp_jax.engine.features import record_architectures, starting_weights
 from fbp_jax.engine.feed import Images
 from fbp_jax.engine.journal import Journal
 from fbp_jax.engine.loop import Trainer
@@ -88,6 +88,7 @@ def run_training(config: ConfigDict, folder: Path, shared: Path | None = None, *
 
     With `update`, data that extends the run's own is trained on anew, and else it is refused.
     """
+    record_architectures(config)
     check_parts(config)
     devices.start()
     devices.check_batch_size(config.batch_size)

@@ -9,6 +9,8 @@ from typing import Any, Literal, NamedTuple
 from fbp_jax.core.errors import FbpError
 from fbp_jax.settings.reading import ReadOptions
 
+FROZEN_PRIORS = ("ridge", "features")  # the kinds of prior whose backbones never learn
+
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _TYPES = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
@@ -60,7 +62,7 @@ class Key:
 
 
 def _fine_tunes(values: Mapping[str, Any]) -> bool:
-    return values["prior.kind"] not in ("ridge", "features")
+    return values["prior.kind"] not in FROZEN_PRIORS
 
 
 def _unless(key: str, value: str) -> Use:
@@ -126,7 +128,8 @@ KEYS: dict[str, Key] = {
     "augment.degrees": Key(10.0, "The largest rotation", use=_AUGMENTED),
     "augment.jitter": Key(0.2, "The range of brightness, contrast and saturation", high=1, use=_AUGMENTED),
     "prior.kind": Key("classifier", "`classifier`, `dual`, `ridge` or `features`"),
-    "prior.backbone": Key("mobilevit_xs", "One of the [backbones](backbones.md)"),
+    "prior.backbone": Key("mobilevit_xs", "One of the [backbones](backbones.md), or a vision transformer's hub name"),
+    "prior.architecture": Key("", "Filled in by training, for a backbone with a hub name", affects="nothing"),
     "prior.weights": Key("default", "The backbone's usual checkpoint, a hub name, a path, or `none`"),
     "prior.second_backbone": Key("none", "Another frozen backbone, whose features join the first's"),
     "prior.second_weights": Key(

@@ -93,7 +93,7 @@ KEYS: dict[str, Key] = {
     "checkpoint_seconds": Key(300.0, "Time between checkpoints", affects="nothing"),
     "precision": Key(
         "auto",
-        "Of training and frozen features. `auto` uses bfloat16 where it is quicker. See [precision](cluster.md#precision)",
+        "Of training and frozen features. `auto` is bfloat16 where that pays. See [precision](cluster.md#precision)",
         choices=("auto", "float32", "bfloat16"),
     ),
     "miniature": Key(False, "Tiny versions of the networks. They have no pretrained weights"),

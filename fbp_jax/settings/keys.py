@@ -93,12 +93,13 @@ KEYS: dict[str, Key] = {
     "checkpoint_seconds": Key(300.0, "Time between checkpoints", affects="nothing"),
     "precision": Key(
         "auto",
-        "Of training. `auto` is bfloat16 on TPUs and on GPUs since Ampere. See [precision](cluster.md#precision)",
+        "Of training and frozen features. `auto` is bfloat16 where that pays. See [precision](cluster.md#precision)",
         choices=("auto", "float32", "bfloat16"),
     ),
     "miniature": Key(False, "Tiny versions of the networks. They have no pretrained weights"),
     "data.name": Key("", "A known dataset to look for", affects="data"),
     "data.path": Key("", "The path given with `--data`", affects="nothing"),
+    "data.review": Key("", "The file of [decisions](serve.md#review) given with `--review`", affects="nothing"),
     "data.split": Key(
         "random",
         "See above",

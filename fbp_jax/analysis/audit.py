@@ -16,6 +16,7 @@ from fbp_jax.maths.calibration import class_chances
 from fbp_jax.maths.votes import error_guess, vote_table, weigh
 from fbp_jax.runs.run import Run
 from fbp_jax.settings.config import backbones
+from fbp_jax.settings.keys import FROZEN_PRIORS
 
 COLUMNS = (
     *("file", "label", "suggested", "probability", "doubt", "votes", "mean_rating", "predicted_score"),
@@ -46,10 +47,10 @@ class Audit:
         self.chances = class_chances(self.score + trust * gap, trust * evidence.variance, data.scale.values)
         self.predictor = _describe_predictor(run, self.score, data.scores)
         self.raters: list[dict[str, Any]] = []
+        self.score_in_run = np.full(len(everything), np.nan)  # for all the run's images; NaN for a test image
+        self.score_in_run[self.rows_in_run] = self.score
         if everything.ratings is not None and evidence.raters is not None:
-            predicted = np.full(len(everything), np.nan)
-            predicted[self.rows_in_run] = self.score
-            self.raters = raters.compare_raters(everything.ratings, everything.scale, predicted)
+            self.raters = raters.compare_raters(everything.ratings, everything.scale, self.score_in_run)
             self.raters = raters.with_weights(self.raters, table.names, evidence.raters)
 
     def rows(self) -> Iterator[dict[str, Any]]:
@@ -101,7 +102,7 @@ def write(run: Run, path: Path) -> str:
 
 def _describe_predictor(run: Run, predicted: np.ndarray, scores: np.ndarray) -> str:
     explained = max(0, 1 - np.square(scores - predicted).mean() / (scores.var() + 1e-12))
-    frozen = run.config.prior.kind in ("ridge", "features")
+    frozen = run.config.prior.kind in FROZEN_PRIORS
     names = " and ".join(name for name, _ in backbones(run.config).values())
     features = f"frozen {names} features" if frozen else f"{names} before its fine-tuning"
     text = (

@@ -48,9 +48,7 @@ class Findings:
         """With a group, their votes on its images alone are compared. A weight is always from all their votes."""
         rows = self.audit.raters
         if group and rows and (ratings := self._data.take(self.groups[group]).ratings):
-            predicted = np.full(len(self._data), np.nan)
-            predicted[self.audit.rows_in_run] = self.audit.score
             weights = {row["rater"]: row["weight"] for row in rows}
-            within = compare_raters(ratings, self.scale, predicted[self.groups[group]])
+            within = compare_raters(ratings, self.scale, self.audit.score_in_run[self.groups[group]])
             rows = [row | {"weight": weights.get(row["rater"])} for row in within]
         return [row | {"subject": Subject.named(rater=row["rater"], trait=self.audit.trait)} for row in rows]

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from fbp_jax.core import cache
 from fbp_jax.core.errors import FbpError, Stopped
 from fbp_jax.settings.methods import METHODS
 from fbp_jax.settings.presets import PRESETS
@@ -96,7 +97,8 @@ def run_command(arguments: Sequence[str]) -> int:
     log.propagate = False
     logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs the failures that it also raises.
     try:
-        return args.command(args) or 0
+        with cache.job():
+            return args.command(args) or 0
     except BrokenPipeError:
         return 141
     except (FbpError, OSError) as error:

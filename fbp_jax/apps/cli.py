@@ -9,7 +9,7 @@ from pathlib import Path
 from ml_collections import ConfigDict
 
 from fbp_jax.apps.arguments import argument, command, config_keys, reading, recipe, run_command
-from fbp_jax.core import predictions
+from fbp_jax.core import cache, predictions
 from fbp_jax.core.errors import FbpError
 from fbp_jax.core.publishing import output_file
 from fbp_jax.core.sheets import write_csv, write_rows
@@ -100,9 +100,21 @@ def fetch(args: Namespace) -> None:
     for source in sources(config).values():
         if source.pretrained:
             fetch_weights(source.name, source.weights)
+    cache.keep_weights()
     if config.data.path or config.data.name:
         prepare.prepare(traits.all_images(traits.read_traits(config)), config)
     print(f"Ready in {cache_dir()}")
+
+
+@command(
+    "cache",
+    argument("--clear", metavar="KIND", nargs="*", help="remove these kinds, or all, but for what running jobs use"),
+)
+def show_cache(args: Namespace) -> None:
+    """Show what the cache holds, or empty it."""
+    if args.clear is not None:
+        print(cache.clear(args.clear))
+    print(cache.describe())
 
 
 @command(

@@ -16,10 +16,12 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from fbp_jax.core.errors import FbpError
+from fbp_jax.core.holds import beside, hold
 
 log = logging.getLogger("fbp_jax")
 
-_SIZES = ".sizes.json"  # in each cache entry: its files, and their sizes when it was built
+SIZES = ".sizes.json"  # in each cache entry: its files, and their sizes when it was built
+LOCK, PARTIAL = ".lock", ".partial"  # beside it: the lock of the job that builds it, and the folder that it is built in
 
 
 def cache_dir() -> Path:
@@ -72,39 +74,53 @@ def writing_to_cache() -> Iterator[None]:
         ) from error
 
 
+def recorded_sizes(folder: Path) -> dict[str, int]:
+    """Empty if the entry's record is missing or damaged."""
+    try:
+        return {name: int(size) for name, size in json.loads((folder / SIZES).read_bytes()).items()}
+    except (FileNotFoundError, NotADirectoryError, ValueError, TypeError, AttributeError):
+        return {}
+
+
 def _has_its_sizes(folder: Path) -> bool:
     try:
-        sizes = json.loads((folder / _SIZES).read_bytes())
-        return all((folder / name).stat().st_size == size for name, size in sizes.items())
-    except (FileNotFoundError, ValueError):
+        sizes = recorded_sizes(folder)
+        return bool(sizes) and all((folder / name).stat().st_size == size for name, size in sizes.items())
+    except FileNotFoundError:
         return False
 
 
 def cached(
     kind: str, key: str, build: Callable[[Path], object], is_whole: Callable[[Path], bool] = _has_its_sizes
 ) -> Path:
-    """The cache folder `kind/key`. If any of it is missing or cut short, one job runs `build` while others wait."""
+    """The cache folder `kind/key`. If any of it is missing or cut short, one job runs `build` while others wait.
+
+    It stays while this job runs. The size limit counts it if `kind` is one of `cache_entries.KINDS`.
+    """
     folder = cache_dir() / kind / key
+    hold(folder)
     if is_whole(folder):
         return folder
     with writing_to_cache():
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with locked(folder.with_name(f"{key}.lock")):
+        with locked(beside(folder, LOCK)):
             if not is_whole(folder):
                 _fill(folder, build)
     return folder
 
 
 def _fill(folder: Path, build: Callable[[Path], object]) -> None:
-    partial = folder.with_name(f"{folder.name}.partial")
-    for leftover in (folder, partial):
-        shutil.rmtree(leftover, ignore_errors=True)
+    partial = beside(folder, PARTIAL)
+    shutil.rmtree(partial, ignore_errors=True)
     partial.mkdir()
     try:
         build(partial)
         files = filter(Path.is_file, partial.rglob("*"))
-        write_json(partial / _SIZES, {str(file.relative_to(partial)): file.stat().st_size for file in files})
-        partial.rename(folder)
+        write_json(partial / SIZES, {str(file.relative_to(partial)): file.stat().st_size for file in files})
+        if folder.exists():  # It is damaged, or is a user's folder of the same name, whose other files must stay.
+            shutil.copytree(partial, folder, copy_function=os.replace, dirs_exist_ok=True)
+        else:
+            partial.rename(folder)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
 

@@ -17,6 +17,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from threadpoolctl import threadpool_limits
 
 from fbp_jax.core.errors import FbpError
+from fbp_jax.core.holds import note_use
 from fbp_jax.core.storage import cache_dir
 from fbp_jax.engine import cluster
 
@@ -51,10 +52,12 @@ def start(*, join: bool = True) -> None:
 
 def _read_or_drop_program(cache_key: str, *args: Any, **kwargs: Any) -> Any:
     """JAX never replaces a program in its cache, even one that a killed job or a full disk cut short."""
+    program = Path(jax.config.values["jax_compilation_cache_dir"] or "", f"{cache_key}-cache")
+    note_use(program)
     try:
         return _read_program(cache_key, *args, **kwargs)
     except Exception:  # The kind depends on the compression, and on where the file ends.
-        Path(jax.config.values["jax_compilation_cache_dir"], f"{cache_key}-cache").unlink(missing_ok=True)
+        program.unlink(missing_ok=True)
         return None, None
 
 

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from ml_collections import ConfigDict
 
+from fbp_jax.core.holds import note_use
 from fbp_jax.core.progress import Progress
 from fbp_jax.core.storage import cache_dir, digest, replacing, writing_to_cache
 from fbp_jax.engine import devices
@@ -65,7 +66,8 @@ def _fill(features: np.ndarray, source: Source, variables: Any, images: Images) 
             progress.advance(len(block))
             if (done - stored >= _SHARD or done == len(rows)) and devices.is_main():
                 new, stored = rows[stored:done], done
-                with replacing(folder / f"{digest(hashes[new].tolist())}.npz") as scratch:
+                note_use(shard := folder / f"{digest(hashes[new].tolist())}.npz")
+                with replacing(shard) as scratch:
                     np.savez(scratch, hashes=hashes[new], features=features[new])
 
 
@@ -73,6 +75,9 @@ def _read(shard: Path, features: np.ndarray, missing: dict[str, list[int]]) -> N
     """Fill the `missing` rows, by their hashes, that a shard has, unless it is damaged or was just removed."""
     with contextlib.suppress(OSError, EOFError, ValueError, zipfile.BadZipFile), np.load(shard) as stored:
         wanted = {name: place for place, name in enumerate(stored["hashes"].tolist()) if name in missing}
-        found = stored["features"] if wanted else ()
+        if not wanted:
+            return
+        note_use(shard)
+        found = stored["features"]
         for name, place in wanted.items():
             features[missing.pop(name)] = found[place]

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from ml_collections import ConfigDict
 
-from fbp_jax.core import predictions
+from fbp_jax.core import cache, predictions
 from fbp_jax.core.dataset import Dataset, Scale
 from fbp_jax.core.errors import FbpError
 from fbp_jax.core.outputs import HeldOut
@@ -32,12 +32,13 @@ from fbp_jax.runs import consensus, workdir
 from fbp_jax.runs.run import Run
 from fbp_jax.runs.run_data import RunData, Trait, load_data
 from fbp_jax.runs.scoring import warnings
-from fbp_jax.settings.data_source import Data, data_keys
+from fbp_jax.settings.data_source import FRAME, Data, data_keys
 from fbp_jax.settings.reading import items, joined
 
 log = logging.getLogger("fbp_jax")
 
 
+@cache.job()
 def evaluate(run: Run, data: Data | None = None, read_options: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """Restore the run and score its held-out images again; or score the unseen images of other `data`."""
     devices.start()
@@ -47,7 +48,9 @@ def evaluate(run: Run, data: Data | None = None, read_options: Mapping[str, Any]
         config.update_from_flattened_dict(data_keys(data) | {"data.review": ""})
         config.data.path = str(Path(config.data.path).expanduser().absolute())
     elif config.data.path and not Path(config.data.path).exists():
-        raise FbpError(f"The run's data is no longer at {config.data.path}. Say where it is with --data PATH.")
+        if not (Path(config.data.path).name == FRAME and (run.folder / workdir.FRAME_COPY).exists()):
+            raise FbpError(f"The run's data is no longer at {config.data.path}. Say where it is with --data PATH.")
+        config.data.path = str(run.folder / workdir.FRAME_COPY)
     config.data.read.update(read_options or {})
     extract, parts = functools.partial(cached_features, config, run.weights), run.traits
     models = {part.scale: build_model(config, part.scale) for part in parts}

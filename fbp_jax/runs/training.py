@@ -14,6 +14,7 @@ import numpy as np
 from flax.traverse_util import flatten_dict
 from ml_collections import ConfigDict
 
+from fbp_jax.core import cache
 from fbp_jax.core.dataset import Scale
 from fbp_jax.core.errors import FbpError
 from fbp_jax.core.storage import write_arrays
@@ -45,6 +46,7 @@ from fbp_jax.settings.resolve import idle_choices, resolve
 log = logging.getLogger("fbp_jax")
 
 
+@cache.job()
 def train(
     config: ConfigDict | str | Path | None = None,
     *,

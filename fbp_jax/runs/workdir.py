@@ -2,6 +2,7 @@
 
 import json
 import logging
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,8 +13,8 @@ from ml_collections import ConfigDict
 
 from fbp_jax.core.dataset import Dataset
 from fbp_jax.core.errors import FbpError, listing
-from fbp_jax.core.publishing import withdraw
-from fbp_jax.core.storage import locked, write_arrays, write_json
+from fbp_jax.core.publishing import publishing, withdraw
+from fbp_jax.core.storage import cache_dir, locked, write_arrays, write_json
 from fbp_jax.core.version import VERSION
 from fbp_jax.data.images import quality
 from fbp_jax.data.prepare import Prepared
@@ -23,14 +24,16 @@ from fbp_jax.runs.migrations import FORMAT
 from fbp_jax.runs.run import Run
 from fbp_jax.runs.run_data import RunData
 from fbp_jax.settings.config import flatten
+from fbp_jax.settings.data_source import FRAME
 from fbp_jax.settings.keys import affecting
 
 log = logging.getLogger("fbp_jax")
 
+FRAME_COPY = "given-frame.csv"
 _ARRAYS = ("dataset", "thinned", "split", "hashes", "units", "outputs", "out_of_fold", "consensus")
 WRITTEN = (
     *("checkpoint", "resume", "tensorboard", "traits", "metrics.json", "metrics.jsonl"),
-    *("predictions.csv", "consensus.csv", *(f"{name}.npz" for name in _ARRAYS)),
+    *("predictions.csv", "consensus.csv", FRAME_COPY, *(f"{name}.npz" for name in _ARRAYS)),
 )
 DERIVED = ("audit.csv", "audit-raters.csv", "report.html")
 
@@ -109,6 +112,10 @@ def store_data(folder: Path, data: RunData) -> None:
         for stale in filter(Path.exists, (folder / name for name in DERIVED)):
             withdraw(stale)
             log.warning("%s was out of date and is removed. Make it again with `fbp audit` or `fbp report`.", stale)
+    table = Path(run.config.data.path)
+    if table.name == FRAME and table.parent.parent == cache_dir() / "frames" and table.exists():
+        with publishing(folder / FRAME_COPY) as scratch:  # The cache may drop the table, and `fbp eval` reads it again.
+            shutil.copyfile(table, scratch)
     for part, (prepared, _, _) in zip(run.traits, data.traits, strict=True):
         if keep := run.config.data.votes_per_image:
             thin_votes(prepared.dataset, keep, run.config.seed).save(part.files / "thinned.npz")

@@ -9,6 +9,8 @@ from fbp_jax.core.errors import FbpError
 from fbp_jax.core.storage import cached, digest
 from fbp_jax.settings.reading import joined
 
+FRAME = "frame.csv"  # in the cache: a data frame as a table
+
 
 class Frame(Protocol):
     """A pandas or Polars data frame."""
@@ -33,7 +35,7 @@ def data_keys(data: Data) -> dict[str, str]:
 
 
 def _as_table(frame: Any) -> Path:
-    """The frame as a CSV file in the cache, named for its content, so that a run can read it again."""
+    """The frame as a CSV file in the cache, named for its content."""
     if hasattr(frame, "to_csv"):  # pandas, whose index may hold the images or the raters
         row_numbers = frame.index.names == [None] and frame.index.dtype.kind == "i"
         text = frame.to_csv(index=not row_numbers)
@@ -42,5 +44,5 @@ def _as_table(frame: Any) -> Path:
             text = frame.write_csv()
         except Exception as error:
             raise FbpError(f"The frame cannot be written as a table: {error}") from error
-    folder = cached("frames", digest(text), lambda new: (new / "frame.csv").write_bytes(text.encode()))
-    return folder / "frame.csv"
+    folder = cached("frames", digest(text), lambda new: (new / FRAME).write_bytes(text.encode()))
+    return folder / FRAME

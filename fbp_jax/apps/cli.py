@@ -14,6 +14,7 @@ from fbp_jax.core.errors import FbpError
 from fbp_jax.core.publishing import output_file
 from fbp_jax.core.sheets import write_csv, write_rows
 from fbp_jax.core.storage import cache_dir
+from fbp_jax.data.feature_file import SUFFIX, write_features
 from fbp_jax.runs.run import load
 from fbp_jax.runs.summary import cautions, describe
 from fbp_jax.settings.resolve import resolve
@@ -22,6 +23,7 @@ log = logging.getLogger("fbp_jax")
 
 _ABOUT_DATA = "one or more tables of ratings, a folder of tables or of class folders, or a known dataset's folder"
 _DATA = argument("--data", metavar="PATH", nargs="+", help=_ABOUT_DATA)
+_FEATURES = argument("--features", metavar="FILE.npz", help="the images' features, from any model, in place of photos")
 _RUN = argument("run", metavar="RUN", help="a run's folder")
 
 
@@ -32,6 +34,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 @command(
     "train",
     _DATA,
+    _FEATURES,
     argument("--workdir", metavar="RUN", help="the run's folder (default: under runs/)"),
     argument("--review", metavar="FILE", help="leave out the images and raters that a review.csv excludes"),
     recipe,
@@ -41,7 +44,14 @@ def train(args: Namespace) -> None:
     from fbp_jax.runs.training import train
 
     overrides = args.overrides | ({"data.review": args.review} if args.review else {})
-    run = train(args.config, data=args.data, workdir=args.workdir, method=args.method, overrides=overrides)
+    run = train(
+        args.config,
+        data=args.data,
+        features=args.features,
+        workdir=args.workdir,
+        method=args.method,
+        overrides=overrides,
+    )
     _print_once(f"{describe(run.metrics)}\nThe run is in {run.folder}")
 
 
@@ -49,6 +59,7 @@ def train(args: Namespace) -> None:
     "eval",
     _RUN,
     argument("--data", metavar="PATH", action="append", help="score this set instead; repeat it for several tables"),
+    _FEATURES,
     reading,
 )
 def evaluate(args: Namespace) -> None:
@@ -57,7 +68,7 @@ def evaluate(args: Namespace) -> None:
 
     from fbp_jax.runs.evaluation import evaluate
 
-    found = evaluate(run, args.data, args.read)
+    found = evaluate(run, args.data, args.read, args.features)
     _print_once("\n".join([describe(found), *cautions(found)]))
 
 
@@ -120,17 +131,20 @@ def show_cache(args: Namespace) -> None:
 @command(
     "predict",
     _RUN,
-    argument("photos", nargs="+", metavar="PHOTO_OR_FOLDER"),
+    argument("photos", nargs="*", metavar="PHOTO_OR_FOLDER", help="or one .npz file of features"),
+    _FEATURES,
     argument("--out", metavar="FILE.csv", help="default: standard output"),
     argument("--panel-size", metavar="N", type=float, help="intervals for the mean of N new votes; inf for everyone's"),
     argument("--votes", action="store_true", help="add the share of the votes that each class would get"),
 )
 def predict(args: Namespace) -> int:
     """Score photos. Exits 1, after writing every row, if a file could not be read."""
+    if len(args.photos) == 1 and args.photos[0].lower().endswith(SUFFIX) and not args.features:
+        args.features = args.photos.pop()
     run = load(args.run)
     columns = [*predictions.columns([part.scale for part in run.traits], votes=args.votes), "warning", "error"]
     out = output_file(args.out, columns) if args.out else None
-    made = run.predict(args.photos, panel_size=args.panel_size)
+    made = run.predict(args.photos or None, features=args.features, panel_size=args.panel_size)
     if not made:
         raise FbpError(f"There are no photos in {', '.join(args.photos)}.")
     rows = (prediction.row(votes=args.votes) for prediction in made)
@@ -143,6 +157,35 @@ def predict(args: Namespace) -> int:
     errors, warnings = sum(bool(p.error) for p in made), sum(bool(p.warning) for p in made)
     log.info("Scored %d of %d photos, %d with a warning.", len(made) - errors, len(made), warnings)
     return int(errors > 0)
+
+
+@command(
+    "features",
+    argument("photos", nargs="+", metavar="PHOTO_OR_FOLDER"),
+    argument("--out", metavar="FILE.npz", required=True),
+    argument("--run", metavar="RUN", help="use this run's backbone and framing"),
+    argument("--config", metavar="FILE_OR_NAME", help="use this config's (default: those of the default recipe)"),
+    config_keys,
+)
+def features(args: Namespace) -> int:
+    """Write photos' features. Exits 1, after writing the others', if a file could not be read."""
+    out = Path(args.out).expanduser()
+    if out.suffix.lower() != SUFFIX or out.is_dir():
+        raise FbpError(f"--out needs the name of an {SUFFIX} file, and {args.out} is not one.")
+    if args.run and (args.config or args.overrides):
+        raise FbpError("A run's config is fixed. Give either --run or a config.")
+
+    from fbp_jax.runs import extraction
+
+    photos = extraction.distinct_photos(args.photos)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    if args.run:
+        found = extraction.of_run(load(args.run), photos)
+    else:
+        found = extraction.of_recipe(resolve(args.config or "own", overrides=args.overrides), photos)
+    write_features(out, found)
+    print(f"Wrote {found.values.shape[1]:,} features for each of {len(found.names):,} photos to {out}")
+    return int(len(found.names) < len(photos))
 
 
 @command("audit", _RUN, argument("--out", metavar="FILE.csv", help="default: audit.csv in the run's folder"))

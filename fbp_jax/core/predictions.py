@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from fbp_jax.core.dataset import Scale
+from fbp_jax.core.errors import FbpError
 from fbp_jax.core.outputs import Outputs
 
 Photo = str | Path | np.ndarray | Image.Image
@@ -44,6 +45,14 @@ class Prediction:
 class Scorer(Protocol):
     def predict(self, photos: Photo | Iterable[Photo], panel_size: float | None = None) -> Iterator[Prediction]:
         """One prediction for each photo and trait, in order. A folder stands for the photos in it."""
+
+    def predict_features(
+        self, features: str | Path | np.ndarray, panel_size: float | None = None
+    ) -> Iterator[Prediction]:
+        """The same for each row of a features file, or of an array [N, D]."""
+
+    def features(self, photos: Photo | Iterable[Photo]) -> Iterator[tuple[str, np.ndarray | FbpError]]:
+        """Each photo's name, with its features [D] or the reason why it could not be read."""
 
 
 def columns(scales: Sequence[Scale], *, votes: bool = False) -> list[str]:

@@ -6,7 +6,7 @@ import hashlib
 import json
 import os
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +19,8 @@ from fbp_jax.core.dataset import Dataset
 from fbp_jax.core.errors import FbpError, listing
 from fbp_jax.core.progress import Progress, working
 from fbp_jax.core.storage import cached, digest, write_arrays, write_json
+from fbp_jax.data.feature_file import EMBEDDING_WIDTH
+from fbp_jax.data.given_features import match_features
 from fbp_jax.data.images import copies, quality
 from fbp_jax.data.images.framing import Framing, frame, learn_framing
 from fbp_jax.data.images.photos import open_photo
@@ -45,6 +47,12 @@ class Prepared:
     warnings: np.ndarray  # why an image's framing is in doubt, or ""
     _record: np.ndarray
     _store: Path | None  # the decoded images, which are kept only if a network trains on them
+    given: Callable[[np.ndarray], np.ndarray] | None = None  # from records to features, if a file stands for the images
+
+    def given_features(self) -> np.ndarray:
+        """[N, D] as the features file has them."""
+        assert self.given is not None
+        return self.given(self._record)
 
     @functools.cached_property
     def _records(self) -> Sequence[Mapping[str, np.ndarray]]:
@@ -81,6 +89,8 @@ class Prepared:
 
     def copies_among(self, perceptual_hashes: np.ndarray) -> np.ndarray:
         """The rows that are near copies of the pictures with these hashes."""
+        if self.given:
+            return np.zeros(0, int)
         thumbnails = (copies.thumbnail(open_photo(path)) for path in self.dataset.paths)
         return copies.find_copies(thumbnails, perceptual_hashes, same_set=False)[:, 0]
 
@@ -90,15 +100,19 @@ class Prepared:
         data = self.dataset
         splits = [data.split, data.subjects, *data.official.values()]
         return {
-            "images": digest(self.file_hashes.tolist()),
+            "features" if self.given else "images": digest(self.file_hashes.tolist()),
             "classes": digest(data.scale.names, data.scale.values),
             "ratings": digest(data.votes.tolist(), data.scores.round(6).tolist()),
             "split or subjects": digest([column.tolist() for column in splits if column is not None]),
         }
 
 
-def prepare(dataset: Dataset, config: ConfigDict, framing: Framing | None = None) -> Prepared:
+def prepare(
+    dataset: Dataset, config: ConfigDict, framing: Framing | None = None, *, keep_pixels: bool = True
+) -> Prepared:
     """Check the images, unless the cache has the result. `framing` is a run's rule; by default one is learned."""
+    if config.data.features:
+        return _from_features(dataset, config)
     size, paths = config.data.image_size, dataset.paths.tolist()
     stamps = [_stamp(path) for path in paths]
     if not any(stamps):
@@ -113,7 +127,7 @@ def prepare(dataset: Dataset, config: ConfigDict, framing: Framing | None = None
             "framing", digest(files, crop), lambda f: write_json(f / "rule.json", vars(learn_framing(paths, crop)))
         )
         framing = Framing(**json.loads((found / "rule.json").read_bytes()))
-    rule, keep = framing if framing.cropped else None, trains_on_images(flatten(config))
+    rule, keep = framing if framing.cropped else None, keep_pixels and trains_on_images(flatten(config))
     key = digest(files, size, rule and vars(rule))
     folder = cached("images" if keep else "checks", key, lambda f: _check(f, paths, size, rule, keep))
     file_hashes, pixel_hashes, errors, warnings = np.array(json.loads((folder / "checks.json").read_bytes()), object).T
@@ -130,13 +144,40 @@ def prepare(dataset: Dataset, config: ConfigDict, framing: Framing | None = None
             f"{odd:,} images are used, though framing their face was in doubt:\n{_by_file(dataset, warnings, 5)}"
         )
     file_hashes, pixel_hashes = file_hashes[good].astype("U16"), pixel_hashes[good].astype("U16")
-    copy_of, names = units(len(good), pairs, equal_pairs(pixel_hashes)), dataset.files[good]
-    if count := count_linked(copy_of):
-        examples = (f"{names[row]} and {names[first]}" for row, first in enumerate(copy_of) if row != first)
-        notes.append(f"{count:,} images are copies or near copies, and are held out together:\n{listing(examples, 5)}")
+    copy_of = units(len(good), pairs, equal_pairs(pixel_hashes))
+    notes += _note_copies(dataset.files[good], copy_of)
     kept = dataclasses.replace(dataset.take(good) if bad else dataset, notes=(*dataset.notes, *notes))
     columns = (file_hashes, pixel_hashes, hashes, copy_of, measures[good], warnings[good], good)
     return Prepared(kept, size, framing, *columns, folder if keep else None)
+
+
+def _from_features(dataset: Dataset, config: ConfigDict) -> Prepared:
+    """No image is opened. A row's hash stands for its image's, so changed features are changed data."""
+    dataset, given = match_features(dataset, config.data.features, skip_missing=config.data.read.skip_missing)
+    count, width = given.values.shape
+    tags = (b"" if width >= EMBEDDING_WIDTH else os.fsencode(os.path.basename(name)) for name in given.names)
+    hashes = np.array([_hash(row.astype(float).tobytes() + tag) for row, tag in zip(given.values, tags, strict=True)])
+    copy_of = units(count, equal_pairs(given.copy_of), equal_pairs(hashes))
+    return Prepared(
+        dataclasses.replace(dataset, notes=(*dataset.notes, *_note_copies(dataset.files, copy_of))),
+        size=0,
+        framing=Framing(faces=False, cropped=False),
+        file_hashes=hashes,
+        pixel_hashes=hashes,
+        perceptual_hashes=np.zeros((count, 0), np.uint8),
+        copy_of=copy_of,
+        quality=np.zeros((count, len(quality.MEASURES))),
+        warnings=np.full(count, "", object),
+        _record=np.arange(count),
+        _store=None,
+        given=given.values.__getitem__,
+    )
+
+
+def _note_copies(names: np.ndarray, copy_of: np.ndarray) -> list[str]:
+    examples = listing((f"{names[row]} and {names[first]}" for row, first in enumerate(copy_of) if row != first), 5)
+    text = f"{count_linked(copy_of):,} images are copies or near copies, and are held out together:\n{examples}"
+    return [text] if examples else []
 
 
 def _check(folder: Path, paths: list[str], size: int, rule: Framing | None, keep: bool) -> None:

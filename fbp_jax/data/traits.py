@@ -10,6 +10,7 @@ from ml_collections import ConfigDict
 from fbp_jax.core.dataset import Dataset, factorise
 from fbp_jax.core.errors import FbpError, listing
 from fbp_jax.core.storage import digest
+from fbp_jax.data.feature_file import as_path, read_names
 from fbp_jax.data.prepare import Prepared
 from fbp_jax.data.ratings.known.catalogue import locate
 from fbp_jax.data.ratings.read import Source
@@ -30,7 +31,8 @@ def _as_given(config: ConfigDict) -> list[Dataset]:
     if not config.data.path and not config.data.name:
         raise FbpError(f"The config {config.name!r} has no dataset of its own. Give one with --data PATH.")
     options = ReadOptions(**config.data.read)
-    source = Source(Path(config.data.path or locate(config.data.name)), dataclasses.replace(options, traits=""))
+    listed = [*map(as_path, read_names(config.data.features))] if config.data.features else []
+    source = Source(Path(config.data.path or locate(config.data.name)), dataclasses.replace(options, traits=""), listed)
     if not options.traits:
         return [source.read()]
     known = {name.casefold(): name for name in source.traits}

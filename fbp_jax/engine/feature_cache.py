@@ -17,6 +17,7 @@ from ml_collections import ConfigDict
 from fbp_jax.core.holds import note_use
 from fbp_jax.core.progress import Progress
 from fbp_jax.core.storage import cache_dir, digest, replacing, writing_to_cache
+from fbp_jax.data.given_features import rescale
 from fbp_jax.engine import devices
 from fbp_jax.engine.features import VERSION, Source, place_weights, sources
 from fbp_jax.engine.feed import Images, map_batches
@@ -27,7 +28,9 @@ _QUICKER = "A GPU is quicker, and so is --config.prior.backbone=dinov2_small, at
 
 @writing_to_cache()
 def cached_features(config: ConfigDict, variables: Mapping[str, Any], images: Images) -> np.ndarray:
-    """[N, D] what `features.extract` gives for the images, mapped from disk."""
+    """[N, D] what `features.extract` gives for the images, mapped from disk; or what their features file says."""
+    if images.prepared.given:
+        return rescale(variables["backbone"], images.prepared.given_features())
     count, each, example = images.shape[0], sources(config), jax.ShapeDtypeStruct((1, *images.shape[1:]), jnp.uint8)
     ends = np.cumsum([jax.eval_shape(source.extract, variables[key], example).shape[1] for key, source in each.items()])
     (cache_dir() / "features").mkdir(parents=True, exist_ok=True)

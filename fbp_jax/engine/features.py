@@ -16,7 +16,7 @@ from fbp_jax.engine.augment import to_unit_range
 from fbp_jax.engine.loop import INIT_GENERATOR
 from fbp_jax.models.backbones import BACKBONES, Backbone, find_backbone
 from fbp_jax.models.network import ImageNetwork
-from fbp_jax.settings.config import backbones
+from fbp_jax.settings.config import backbones, reads_photos
 from fbp_jax.settings.keys import FROZEN_PRIORS
 
 VERSION = 1  # Part of the cache's key: raise it when the same weights would give other features.
@@ -49,6 +49,8 @@ class Source(NamedTuple):
 
 
 def sources(config: ConfigDict) -> dict[str, Source]:
+    if not reads_photos(config):
+        return {}
     recorded = _recorded_architectures(config)
     return {
         key: Source(name, weights, find_backbone(name, recorded.get(name), f"prior.{key}"), config.miniature)

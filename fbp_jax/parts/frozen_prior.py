@@ -25,8 +25,9 @@ class RidgePrior(Prior):
 
     input: Input = "features"
 
-    def __init__(self, settings: ConfigDict, scale: Scale, backbone: Callable[[], ImageNetwork]) -> None:
-        self.settings, self.scale, self.width = settings, scale, backbone().width
+    def __init__(self, settings: ConfigDict, scale: Scale, backbone: Callable[[], ImageNetwork] | None) -> None:
+        """With no `backbone` the features come from a file, and all of them describe the whole image."""
+        self.settings, self.scale, self.width = settings, scale, backbone().width if backbone else None
         self._compiled_head = jax.jit(self._from_head)
 
     def predict(self, variables: Tree, inputs: jax.Array) -> PriorOutput:

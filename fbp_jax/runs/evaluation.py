@@ -32,6 +32,7 @@ from fbp_jax.runs import consensus, workdir
 from fbp_jax.runs.run import Run
 from fbp_jax.runs.run_data import RunData, Trait, load_data
 from fbp_jax.runs.scoring import warnings
+from fbp_jax.settings.config import reads_photos
 from fbp_jax.settings.data_source import FRAME, Data, data_keys
 from fbp_jax.settings.reading import items, joined
 
@@ -39,10 +40,20 @@ log = logging.getLogger("fbp_jax")
 
 
 @cache.job()
-def evaluate(run: Run, data: Data | None = None, read_options: Mapping[str, Any] | None = None) -> dict[str, Any]:
-    """Restore the run and score its held-out images again; or score the unseen images of other `data`."""
+def evaluate(
+    run: Run, data: Data | None = None, read_options: Mapping[str, Any] | None = None, features: str | None = None
+) -> dict[str, Any]:
+    """Restore the run and score its held-out images again; or score the unseen images of other `data`.
+
+    A run on a features file reads that file again, unless it is given other `features`.
+    """
     devices.start()
     config = run.config.copy_and_resolve_references()
+    if features and reads_photos(config):
+        raise FbpError("This run was trained on photos, and is evaluated on photos. Leave out --features.")
+    config.data.features = str(Path(features).expanduser().absolute()) if features else config.data.features
+    if not config.data.features and not reads_photos(config):
+        raise FbpError("This run was trained on a file of features. Give one with --features FILE.npz.")
     if data is not None:
         config.data.read.update({name: type(value)() for name, value in config.data.read.items()})
         config.update_from_flattened_dict(data_keys(data) | {"data.review": ""})
@@ -97,6 +108,10 @@ def _known_to(run: Run, prepared: Prepared) -> np.ndarray:
     for part, _, rows in stored:
         if prepared.dataset.subjects is not None and part.dataset.subjects is not None:
             known |= np.isin(prepared.dataset.subjects, np.setdiff1d(part.dataset.subjects[rows], [""]))
+    if prepared.given:  # Features that were computed again differ in their last digits, and so in their hashes.
+        names = np.concatenate([part.dataset.files[rows] for part, _, rows in stored])
+        if count := (np.isin(prepared.dataset.files, names) & ~known).sum():
+            log.warning("%d images are named as training images were. If they are those, the figures flatter.", count)
     return known
 
 

@@ -12,6 +12,8 @@ import numpy as np
 from fbp_jax.core.errors import FbpError
 from fbp_jax.core.predictions import Photo, Prediction, from_outputs
 from fbp_jax.core.progress import Progress
+from fbp_jax.data.feature_file import checked, read_features
+from fbp_jax.data.given_features import check_width, rescale
 from fbp_jax.data.images import quality
 from fbp_jax.data.images.framing import Framed, frame
 from fbp_jax.data.images.photos import find_photos, open_photo
@@ -19,11 +21,22 @@ from fbp_jax.data.prepare import workers
 from fbp_jax.data.splits import FINAL
 from fbp_jax.engine import devices
 from fbp_jax.engine.features import extract, place_weights
+from fbp_jax.engine.feed import Batch
 from fbp_jax.maths import novelty
 from fbp_jax.model import build_model
 from fbp_jax.parts.diffusion_model import DiffusionModel
 from fbp_jax.runs.folder import RunFolder
-from fbp_jax.settings.config import backbones
+from fbp_jax.settings.config import backbones, flatten, reads_photos
+from fbp_jax.settings.keys import trains_on_images
+
+Loaded = Framed | FbpError
+
+_ROWS = 64  # of features, in a device's batch
+_SOUND = np.full(len(quality.MEASURES), np.inf)  # where there are no pixels, measures that bring no warning
+_NO_PHOTOS = (
+    "This run was trained on a file of features, so it cannot read photos. "
+    "Make their features with the same model, and score those: fbp predict RUN FILE.npz"
+)
 
 
 def warnings(
@@ -45,35 +58,80 @@ class RunScorer:
         self._models = {scale: build_model(run.config, scale) for scale in {part.scale for part in run.traits}}
         branches = DiffusionModel.WEIGHTS
         self._weights = [devices.place({name: part.weights[FINAL][name] for name in branches}) for part in run.traits]
-        self._backbones = place_weights({key: run.weights[key] for key in backbones(run.config) if key in run.weights})
+        frozen = backbones(run.config) if reads_photos(run.config) else ()
+        self._backbones = place_weights({key: run.weights[key] for key in frozen if key in run.weights})
         self._extract = devices.replicating(functools.partial(extract, run.config))
 
     def predict(self, photos: Photo | Iterable[Photo], panel_size: float | None = None) -> Iterator[Prediction]:
-        """Every batch has one shape, so that a photo's score is the same in any company."""
-        if panel_size is not None:
-            self._check(panel_size)
+        self._check(panel_size)
+        for names, loaded in self._groups("Scoring", photos):
+            yield from self._score(names, loaded, panel_size)
+
+    def predict_content(self, name: str, content: bytes) -> tuple[np.ndarray | None, list[Prediction]]:
+        """For a file that is in memory: the pixels that the network saw, if any, and each trait's prediction."""
+        if not reads_photos(self._run.config):
+            return None, [Prediction(name, error=_NO_PHOTOS, trait=part.trait) for part in self._run.traits]
+        loaded = self._load(content)
+        pixels = loaded.pixels if isinstance(loaded, Framed) else None
+        return pixels, [*self._score([name], [loaded], None)]
+
+    def predict_features(
+        self, features: str | Path | np.ndarray, panel_size: float | None = None
+    ) -> Iterator[Prediction]:
+        self._check(panel_size)
+        if isinstance(features, str | Path):
+            names, values, _ = read_features(features)
+        else:
+            names = [f"<row {row}>" for row in range(len(np.atleast_2d(features)))]
+            values = checked(np.atleast_2d(features), names, "The array of features")
+        values, size = self._as_in_training(values), _ROWS * jax.device_count()
+        for start in range(0, len(names), size):
+            own = names[start : start + size]
+            batch = {"features": devices.place(np.pad(values[start : start + size], ((0, size - len(own)), (0, 0))), 0)}
+            yield from itertools.chain(
+                *self._read(own, batch, [""] * len(own), np.tile(_SOUND, (len(own), 1)), panel_size)
+            )
+
+    def features(self, photos: Photo | Iterable[Photo]) -> Iterator[tuple[str, np.ndarray | FbpError]]:
+        """A fine-tuned prior gives what its last layer reads."""
+        model = self._models[self._run.traits[0].scale]
+        for names, loaded in self._groups("Features", photos):
+            batch = self._batch(loaded)
+            if not self._backbones:
+                batch["features"] = model.predict_prior_batch(self._weights[0]["prior"], batch["image"]).embedding
+            for name, photo, row in zip(names, loaded, np.asarray(batch["features"]), strict=False):
+                yield name, row if isinstance(photo, Framed) else photo
+
+    def _as_in_training(self, values: np.ndarray) -> np.ndarray:
+        config = self._run.config
+        if not reads_photos(config):
+            return rescale(self._run.weights["backbone"], values)
+        if trains_on_images(flatten(config)):
+            raise FbpError("This run has a network that reads the photo itself, so features are not enough for it.")
+        image = jax.ShapeDtypeStruct((1, config.data.image_size, config.data.image_size, 3), np.uint8)
+        check_width(values, jax.eval_shape(functools.partial(extract, config), self._backbones, image).shape[1])
+        return values.astype(np.float32)
+
+    def _groups(self, title: str, photos: Photo | Iterable[Photo]) -> Iterator[tuple[list[str], list[Loaded]]]:
+        """A batch's worth of photos at a time, with their names."""
+        if not reads_photos(self._run.config):
+            raise FbpError(_NO_PHOTOS)
         size, named = self._batch_size(), _named(photos)
-        with ThreadPoolExecutor(workers()) as pool, Progress("Scoring", len(named), "photo") as progress:
+        with ThreadPoolExecutor(workers()) as pool, Progress(title, len(named), "photo") as progress:
             groups = (named[start : start + size] for start in range(0, len(named), size))
             loading = ([(name, pool.submit(self._load, photo)) for name, photo in group] for group in groups)
             # Pairing each group with the next starts that one's decoding before this one is scored.
             for group, _ in itertools.pairwise(itertools.chain(loading, [[]])):
-                yield from self._score(
-                    [name for name, _ in group], [job.result() for _, job in group], size, panel_size
-                )
+                yield [name for name, _ in group], [job.result() for _, job in group]
                 progress.advance(len(group))
-
-    def predict_content(self, name: str, content: bytes) -> tuple[np.ndarray | None, list[Prediction]]:
-        """For a file that is in memory: the pixels that the network saw, if any, and each trait's prediction."""
-        loaded = self._load(content)
-        pixels = loaded.pixels if isinstance(loaded, Framed) else None
-        return pixels, [*self._score([name], [loaded], self._batch_size(), None)]
 
     def _batch_size(self) -> int:
         # Two photos keep a CPU as busy in a frozen transformer as more do, and one alone then waits for less padding.
         return 2 * jax.device_count() if self._backbones and devices.on_cpu() else devices.inference_batch()
 
-    def _check(self, panel_size: float) -> None:
+    def _check(self, panel_size: float | None) -> None:
+        if panel_size is None:
+            return
         if not panel_size >= 1:
             raise FbpError(f"A panel's size must be 1 or more, or inf, not {panel_size}.")
         if "panel_size" not in self._run.weights[FINAL]["readout"]:
@@ -83,35 +141,44 @@ class RunScorer:
         if any(part.record["kind"] == "means" for part in self._run.traits):
             raise FbpError("This run learned from means, so it does not know how single votes vary.")
 
-    def _load(self, photo: Photo | bytes) -> Framed | FbpError:
+    def _load(self, photo: Photo | bytes) -> Loaded:
         try:
             return frame(open_photo(photo), self._run.config.data.image_size, self._framing)
         except FbpError as error:
             return error
 
-    def _score(
-        self, names: list[str], loaded: list[Framed | FbpError], size: int, panel_size: float | None
-    ) -> Iterator[Prediction]:
+    def _batch(self, loaded: list[Loaded]) -> Batch:
+        """Every batch has one shape, so that a photo's score is the same in any company."""
         side = self._run.config.data.image_size
-        images = np.zeros((size, side, side, 3), np.uint8)
+        images = np.zeros((self._batch_size(), side, side, 3), np.uint8)
         for row, photo in enumerate(loaded):
             if isinstance(photo, Framed):
                 images[row] = photo.pixels
         batch = {"image": devices.place(images, 0)}
         if self._backbones:
             batch["features"] = jax.device_put(self._extract(self._backbones, batch["image"]), devices.sharding(0))
+        return batch
+
+    def _score(self, names: list[str], loaded: list[Loaded], panel_size: float | None) -> Iterator[Prediction]:
+        batch = self._batch(loaded)
         framing = [photo.warning if isinstance(photo, Framed) else "" for photo in loaded]
+        measures = np.array([quality.measure(each.pixels) if isinstance(each, Framed) else _SOUND for each in loaded])
+        for photo, of_traits in zip(loaded, self._read(names, batch, framing, measures, panel_size), strict=True):
+            for made in of_traits:
+                yield made if isinstance(photo, Framed) else Prediction(made.file, error=str(photo), trait=made.trait)
+
+    def _read(
+        self, names: list[str], batch: Batch, framing: list[str], measures: np.ndarray, panel_size: float | None
+    ) -> Iterator[tuple[Prediction, ...]]:
+        """For each name, every trait's prediction."""
         each, doubts = [], None
         for part, weights in zip(self._run.traits, self._weights, strict=True):
             model = self._models[part.scale]
             prior, samples = jax.device_get(model.predict_batch(weights, batch))
-            measures = (quality.measure(image) for image in images[: len(names)])
-            doubts = doubts or warnings(part, FINAL, framing, np.array([*measures]), prior.embedding[: len(names)])
+            doubts = doubts or warnings(part, FINAL, framing, measures, prior.embedding[: len(names)])
             outputs = model.readout.read(part.weights[FINAL]["readout"], prior, samples, panel_size)
             each.append(from_outputs(names, outputs, part.scale, doubts, part.trait))
-        for photo, of_traits in zip(loaded, zip(*each, strict=True), strict=True):
-            for made in of_traits:
-                yield made if isinstance(photo, Framed) else Prediction(made.file, error=str(photo), trait=made.trait)
+        return zip(*each, strict=True)
 
 
 def _named(photos: Photo | Iterable[Photo]) -> list[tuple[str, Photo]]:

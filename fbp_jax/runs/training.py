@@ -19,6 +19,7 @@ from fbp_jax.core.dataset import Scale
 from fbp_jax.core.errors import FbpError
 from fbp_jax.core.storage import write_arrays
 from fbp_jax.core.version import VERSION
+from fbp_jax.data.given_features import fit_scaling
 from fbp_jax.data.splits import FINAL
 from fbp_jax.data.thinning import thin_votes
 from fbp_jax.data.traits import read_traits
@@ -51,6 +52,7 @@ def train(
     config: ConfigDict | str | Path | None = None,
     *,
     data: Data | None = None,
+    features: str | Path | None = None,
     workdir: str | Path | None = None,
     method: str | None = None,
     overrides: Mapping[str, Any] | None = None,
@@ -62,6 +64,7 @@ def train(
             there is `data`, and otherwise the demo.
         data: A table of ratings, a list of tables, a folder of tables or of class folders, or a known dataset's
             folder. Or a pandas or Polars frame, whose images are under `data.read.images` or the working directory.
+        features: An `.npz` file with the arrays `files` and `features`, to learn from in place of the photos.
         workdir: The run's folder. The default is under `runs/`, named after the config or data and the method.
         method: One of `fbp_jax.settings.methods.METHODS`.
         overrides: Values by dotted key, such as `{"seed": 1, "data.read.images": "photos"}`.
@@ -69,6 +72,10 @@ def train(
     Raises:
         FbpError: If the input needs putting right. The message says how.
     """
+    if features is not None:
+        if not isinstance(features, str | Path):
+            raise FbpError("features must be the path of an .npz file with the arrays `files` and `features`.")
+        overrides = {**(overrides or {}), "data.features": str(features)}
     resolved = resolve(config, data=data, method=method, overrides=overrides)
     for sentence in idle_choices(resolved):
         log.warning("%s", sentence)
@@ -107,7 +114,12 @@ def run_training(config: ConfigDict, folder: Path, shared: Path | None = None, *
         devices.on_main(claim)
         earlier = Run(folder) if devices.largest((folder / "run.json").exists()) else None
         trained = earlier if devices.largest((folder / "checkpoint").exists()) else None
-        backbones, seconds = functools.cache(lambda: starting_weights(config)), {}
+        seconds: dict[str, float] = {}
+
+        @functools.cache
+        def backbones() -> Tree:
+            whole = data.whole
+            return {"backbone": fit_scaling(whole.given_features())} if whole.given else starting_weights(config)
 
         def extract(images: Images) -> np.ndarray:
             weights, began = trained.weights if trained else backbones(), time.monotonic()

@@ -65,6 +65,11 @@ def flatten(config: ConfigDict | Mapping[str, Any], prefix: str = "") -> dict[st
     return flat
 
 
+def reads_photos(config: ConfigDict) -> bool:
+    """False for a run on a features file, even if it no longer says where that was."""
+    return config.prior.backbone != "none"
+
+
 def backbones(config: ConfigDict) -> dict[str, tuple[str, str]]:
     """The name and weights of the prior's one or two backbones, under their keys in a run's checkpoint."""
     prior = config.prior

@@ -99,6 +99,7 @@ KEYS: dict[str, Key] = {
     "miniature": Key(False, "Tiny versions of the networks. They have no pretrained weights"),
     "data.name": Key("", "A known dataset to look for", affects="data"),
     "data.path": Key("", "The path given with `--data`", affects="nothing"),
+    "data.features": Key("", "The [file of features](features.md) given with `--features`", affects="nothing"),
     "data.review": Key("", "The file of [decisions](serve.md#review) given with `--review`", affects="nothing"),
     "data.split": Key(
         "random",

@@ -10,11 +10,13 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from fbp_jax.core.errors import FbpError
-from fbp_jax.settings.config import Layers, flatten, from_layers
+from fbp_jax.settings.config import Layers, flatten, from_layers, reads_photos
 from fbp_jax.settings.data_source import Data, data_keys, is_frame
 from fbp_jax.settings.keys import KEYS, Key
 from fbp_jax.settings.methods import layers_of, with_method
 from fbp_jax.settings.presets import PRESETS, preset
+
+_NO_BACKBONES = {"prior.backbone": "none", "prior.second_backbone": "none"}
 
 
 def resolve(
@@ -29,7 +31,7 @@ def resolve(
     if data is not None:
         overrides = data_keys(data) | overrides
     if config is None:
-        config = "own" if overrides.get("data.path") else "demo"
+        config = "own" if overrides.get("data.path") or overrides.get("data.features") else "demo"
     layers = layers_of(config if isinstance(config, ConfigDict) else _load(config))
     named = overrides.pop("method", layers.values["method"])
     layers = with_method(layers, method or named)
@@ -43,7 +45,12 @@ def resolve(
         chosen[name] = KEYS.get(name, Key(known[name], "", low=-float("inf"))).parse(name, value)
     if "data.test_share" in chosen and (known | chosen)["data.split"] == "auto":
         chosen["data.split"] = "random"
-    for name in ("data.path", "data.review", "data.read.images"):  # A run is used from other working directories.
+    if chosen.get("data.features"):
+        if named_backbones := [name for name in _NO_BACKBONES if overrides.get(name, "none") != "none"]:
+            raise FbpError(f"The features take a backbone's place. Leave out {named_backbones[0]} or --features.")
+        chosen |= _NO_BACKBONES
+    # A run is used from other working directories.
+    for name in ("data.path", "data.features", "data.review", "data.read.images"):
         if chosen.get(name):
             chosen[name] = os.path.abspath(os.path.expanduser(chosen[name]))
 
@@ -55,6 +62,10 @@ def resolve(
         raise FbpError("diffusion.sampling_steps cannot be more than diffusion.num_steps.")
     if 0 < resolved.diffusion.encoder_image_size < 32:
         raise FbpError("diffusion.encoder_image_size must be 32 or more, or 0 for the images' own size.")
+    if resolved.data.features and (resolved.prior.kind != "ridge" or resolved.diffusion.encoder != "none"):
+        raise FbpError("Only --method panel, with its ridge prior and no encoder, trains on a file of features.")
+    if not resolved.data.features and not reads_photos(resolved):
+        raise FbpError("With prior.backbone=none, give the images' features with --features FILE.npz.")
     return resolved
 
 

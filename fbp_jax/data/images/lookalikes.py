@@ -9,6 +9,7 @@ _DIRECTIONS = 40
 _NEIGHBOUR = 10
 _SAME_PERSON = 0.66  # times the distance to that neighbour
 _COMMON = 0.1  # of the images
+_FEWEST_FEATURES = 64  # In a narrow space, chance alone puts many pairs that near.
 
 
 def find_lookalikes(features: np.ndarray) -> np.ndarray:
@@ -18,7 +19,7 @@ def find_lookalikes(features: np.ndarray) -> np.ndarray:
     pairs are common, as they are in a set that has several photos of each person.
     """
     nothing = np.zeros((0, 2), int)
-    if not _FEWEST_IMAGES <= len(features) <= MOST_IMAGES:
+    if not _FEWEST_IMAGES <= len(features) <= MOST_IMAGES or features.shape[1] < _FEWEST_FEATURES:
         return nothing
     points = _without_main_directions(features.astype(np.float32))
     points /= np.linalg.norm(points, axis=1, keepdims=True) + 1e-9

@@ -16,7 +16,7 @@ from fbp_jax.data.ratings.cells import IMAGE_SUFFIX, fold, has_image_suffix, num
 
 FILE_IN_TEXT = re.compile(rf"(?<![^\s\[\]()\"'<>=,;])[^\s\[\]()\"'<>=,;]+{IMAGE_SUFFIX}(?![a-z0-9])", re.IGNORECASE)
 _USUAL_FOLDERS = ("images", "image", "img", "imgs", "photos", "pictures", "faces", "stimuli")
-_ADDED_PREFIX = re.compile(r"^X(?=\d)|^[0-9a-f]{8}-")  # by R to a number, and by Label Studio to an upload
+ADDED_PREFIX = re.compile(r"^X(?=\d)|^[0-9a-f]{8}-")  # by R to a number, and by Label Studio to an upload
 
 
 def images_under(folder: str | Path, depth: float = np.inf) -> list[str]:
@@ -43,17 +43,17 @@ def is_file_name(cell: str) -> bool:
     return has_image_suffix(path_in(cell))
 
 
-def _stem(name: str) -> str:
+def stem(name: str) -> str:
     return name.rpartition(".")[0] if has_image_suffix(name) else name
 
 
 def _words(name: str) -> str:
     """A file name's words, each between spaces. Spreadsheets turn 001 into 1 or 1.0, so numbers lose their zeros."""
-    found = re.findall(r"[^\W_]+", re.sub(r"^(\d+)[.,]0+$", r"\1", fold(_stem(os.path.basename(name)))))
+    found = re.findall(r"[^\W_]+", re.sub(r"^(\d+)[.,]0+$", r"\1", fold(stem(os.path.basename(name)))))
     return "".join(f" {word.lstrip('0') or '0' if word.isdecimal() else word} " for word in found)
 
 
-class _Index:
+class Index:
     """Image files, by the words in their names."""
 
     def __init__(self, paths: list[str]) -> None:
@@ -67,8 +67,8 @@ class _Index:
         wanted, folded = _words(name), fold(name).replace(".jpeg", ".jpg")
         holding = min((self._by_word.get(word, []) for word in wanted.split()), key=len, default=[])
         names = {path: os.path.basename(path) for path in holding if wanted in self.words[path]}
-        found = [path for path, own in names.items() if name in (own, _stem(own))]
-        spellings = {path: (fold(own).replace(".jpeg", ".jpg"), fold(_stem(own))) for path, own in names.items()}
+        found = [path for path, own in names.items() if name in (own, stem(own))]
+        spellings = {path: (fold(own).replace(".jpeg", ".jpg"), fold(stem(own))) for path, own in names.items()}
         found = found or [path for path in names if folded in spellings[path]]
         if found or has_image_suffix(name):
             return found
@@ -82,13 +82,16 @@ class _Index:
 class Finder:
     """Finds images under the folder that --images names, or else in `default` and the two levels below it."""
 
+    nothing_found = "No image was found"
+    advice = "Give --images a folder with only the rated images, write their paths, or pass --skip-missing."
+
     def __init__(self, option: str, default: Path) -> None:
         self.root = os.path.abspath(os.path.expanduser(option or default))
         if option and not os.path.isdir(self.root):
             raise FbpError(f"--images {option} is not a folder.")
         self._depth = np.inf if option else 2
         self._usual = [str(path) for path in Path(self.root).glob("*") if path.name.lower() in _USUAL_FOLDERS]
-        self._index = cache(lambda depth, *folders: _Index([p for f in folders for p in images_under(f, depth)]))
+        self._index = cache(lambda depth, *folders: Index([p for f in folders for p in images_under(f, depth)]))
         self.matches = cache(self._matches)
 
     def _matches(self, cell: str) -> list[str]:
@@ -102,7 +105,7 @@ class Finder:
                 return index.find(name)
         places = [(0, self.root), (0, *self._usual), (self._depth, self.root)]
         is_date = folders and name.isdecimal()
-        for spelling, place in itertools.product(() if is_date else (name, _ADDED_PREFIX.sub("", name)), places):
+        for spelling, place in itertools.product(() if is_date else (name, ADDED_PREFIX.sub("", name)), places):
             if found := self._index(*place).find(spelling, inside=place is places[-1]):
                 return [path for path in found if _in_its_folder(cell, path)] or found
         return []
@@ -126,8 +129,7 @@ class Finder:
             unclear = {name: f"{name!r} is only a part of {path!r}" for name, path in partial.items()} | unclear
         text = f"{len(unclear):,} names do not fit one file each:\n{listing(unclear.values())}"
         if unclear and (not skip_unclear or len(unclear) == len(found)):
-            advice = "Give --images a folder with only the rated images, write their paths, or pass --skip-missing."
-            raise FbpError(f"{text}\n{advice}")
+            raise FbpError(f"{text}\n{self.advice}")
         notes.extend([f"Left out, since {text}"] if unclear else [])
         parts = {name: path_in(name).rpartition("/") for name in found}
         homes = {parts[name][0]: os.path.dirname(files[0]) for name, files in found.items() if files}
@@ -136,7 +138,7 @@ class Finder:
 
 
 def _id(cell: str) -> str:
-    return _words(_ADDED_PREFIX.sub("", os.path.basename(path_in(cell))))
+    return _words(ADDED_PREFIX.sub("", os.path.basename(path_in(cell))))
 
 
 def _in_its_folder(cell: str, path: str) -> bool:

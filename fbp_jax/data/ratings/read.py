@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from fbp_jax.data.ratings.finder import Finder
 from fbp_jax.data.ratings.grid import Grid
 from fbp_jax.data.ratings.known.catalogue import recognise
 from fbp_jax.data.ratings.layouts.folders import class_folders, folder_votes
+from fbp_jax.data.ratings.listed import ListedFinder
 from fbp_jax.data.ratings.tables import open_tables, table_votes, tables_in
 from fbp_jax.data.ratings.tally import is_split, tally
 from fbp_jax.settings.reading import ReadOptions, SeveralTraitsError, items
@@ -25,10 +26,11 @@ _DEFAULTS = ReadOptions()
 class Source:
     """Tables, class folders or a named dataset. Tables are parsed once, however many traits are read."""
 
-    def __init__(self, path: Path, options: ReadOptions = _DEFAULTS) -> None:
+    def __init__(self, path: Path, options: ReadOptions = _DEFAULTS, listed: Sequence[str] = ()) -> None:
+        """A table's images are looked for among the `listed` paths if there are any, and else on the disk."""
         paths = [Path(os.path.abspath(os.path.expanduser(given))) for given in (str(path), *items(options.more_tables))]
         try:
-            self._options, self._read = options, _open(paths, options)
+            self._options, self._read = options, _open(paths, options, listed)
         except OSError as error:
             raise FbpError(f"{error.filename or path} cannot be used: {error.strerror or error}.") from None
 
@@ -50,7 +52,7 @@ def read_dataset(path: Path, options: ReadOptions = _DEFAULTS) -> Dataset:
     return Source(path, options).read()
 
 
-def _open(paths: list[Path], options: ReadOptions) -> Callable[[ReadOptions], Dataset]:
+def _open(paths: list[Path], options: ReadOptions, listed: Sequence[str]) -> Callable[[ReadOptions], Dataset]:
     """Parse what is at the paths. The function returned reads it, under options that may pick a trait."""
     if absent := [path for path in paths if not path.exists()]:
         raise FbpError(f"{absent[0]} does not exist.")
@@ -62,7 +64,7 @@ def _open(paths: list[Path], options: ReadOptions) -> Callable[[ReadOptions], Da
         return lambda _: dataset
     if options.layout == "folders" and not one_folder:
         raise FbpError(f"--layout folders needs one folder, and {paths[-1]} is not that.")
-    finder = Finder(options.images, path if path.is_dir() else path.parent)
+    home = path if path.is_dir() else path.parent
     tables = [table for given in paths for table in (tables_in(given) if given.is_dir() else [given])]
     if one_folder and not is_split([table.stem for table in tables]):
         has_classes = np.isfinite([*class_folders(path, options).values()]).sum() > 1
@@ -71,8 +73,9 @@ def _open(paths: list[Path], options: ReadOptions) -> Callable[[ReadOptions], Da
             advice = "Give the path of the table that is meant, or pass --layout folders"
             raise FbpError(f"{path} has both class folders and tables. {advice}:\n{listing(tables)}")
     if not tables or options.layout == "folders":
-        dataset = tally(folder_votes(path, options), finder, options, "folders")
+        dataset = tally(folder_votes(path, options), Finder(options.images, home), options, "folders")
         return lambda _: dataset
+    finder = ListedFinder(listed, options.images, home) if listed else Finder(options.images, home)
     grid = open_tables(tables, finder, options, alike=one_folder)
 
     def read(chosen: ReadOptions) -> Dataset:

@@ -73,7 +73,7 @@ def tally(
         raise FbpError("There are no ratings in the table. Is it the right column? See --rating-column.")
     names, image = factorise(votes.image)
     if name == "table" and not any(map(finder.matches, names)):
-        raise FbpError(f"No image was found. {finder.none_found(names)}, or their column with --image-column.")
+        raise FbpError(f"{finder.nothing_found}. {finder.none_found(names)}, or their column with --image-column.")
     found = np.array(finder.paths(names, notes, skip_unclear=options.skip_missing), object)
     paths, first, place = np.unique(found, return_index=True, return_inverse=True)
     skipped = int(paths[0] == "")  # The names that were skipped sort first.

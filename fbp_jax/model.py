@@ -22,6 +22,7 @@ from fbp_jax.parts.interfaces import Prior, Target
 from fbp_jax.parts.label_targets import NeighbourTarget, OneHotTarget
 from fbp_jax.parts.losses import LOSSES
 from fbp_jax.parts.trained_prior import ClassifierPrior, DualPrior
+from fbp_jax.settings.config import reads_photos
 
 PRIORS: dict[str, Callable[[ConfigDict, Scale, Callable[[], ImageNetwork]], Prior]] = {
     "classifier": ClassifierPrior,
@@ -66,6 +67,8 @@ def build_model(config: ConfigDict, scale: Scale, dtype: DTypeLike = jnp.float32
 
 
 def build_prior(config: ConfigDict, scale: Scale, dtype: DTypeLike = jnp.float32) -> Prior:
+    if not reads_photos(config):
+        return RidgePrior(config.prior, scale, None)
     build = functools.partial(sources(config)["backbone"].build, dtype)
     return _choose(PRIORS, config, "prior.kind")(config.prior, scale, build)
 

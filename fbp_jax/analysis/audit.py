@@ -15,7 +15,7 @@ from fbp_jax.maths import raters
 from fbp_jax.maths.calibration import class_chances
 from fbp_jax.maths.votes import error_guess, vote_table, weigh
 from fbp_jax.runs.run import Run
-from fbp_jax.settings.config import backbones
+from fbp_jax.settings.config import backbones, reads_photos
 from fbp_jax.settings.keys import FROZEN_PRIORS
 
 COLUMNS = (
@@ -105,6 +105,7 @@ def _describe_predictor(run: Run, predicted: np.ndarray, scores: np.ndarray) -> 
     frozen = run.config.prior.kind in FROZEN_PRIORS
     names = " and ".join(name for name, _ in backbones(run.config).values())
     features = f"frozen {names} features" if frozen else f"{names} before its fine-tuning"
+    features = features if reads_photos(run.config) else "the features that were given"
     text = (
         f"The predictor is a leave-one-out ridge regression on {features}. It explains {explained:.0%} of the "
         "variance of the mean ratings."

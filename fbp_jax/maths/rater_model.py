@@ -7,7 +7,6 @@ Few votes leave the kind uncertain, so each rater gets the posterior average ove
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import softmax
 
 _NOISES, _NOISE_SHARES = np.array([(0.35, 0.1), (0.6, 0.25), (1, 0.35), (1.7, 0.22), (3, 0.08)]).T  # times the usual
 _CARELESS_NOISES = np.array([0, 0.5, 1.2, 2.5])  # times the variance of all votes
@@ -37,6 +36,8 @@ def fit(
 
     `noise` is the variance of that image's votes over all raters. A vote whose `rater` is -1 is left as it is.
     """
+    from scipy.special import softmax
+
     corrected, precision, named = value.copy(), 1 / noise, rater >= 0
     rater, doubt, usual = rater[named], doubt[named], noise[named].mean()
     w = usual / noise[named]

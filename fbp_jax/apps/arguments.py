@@ -1,10 +1,12 @@
 """The plumbing of the command line: declaring a command's arguments, parsing them, and how a command ends."""
 
 import argparse
+import contextlib
 import dataclasses
+import gc
 import logging
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from fbp_jax.core import cache
@@ -54,6 +56,17 @@ def recipe(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--method", metavar="NAME", help=f"one of: {', '.join(METHODS)}")
     config_keys(parser)
     reading(parser)
+
+
+@contextlib.contextmanager
+def seldom_collecting() -> Iterator[None]:
+    """Importing JAX and tracing make so many lasting objects that looking for garbage among them slows a start."""
+    usual = gc.get_threshold()
+    gc.set_threshold(1_000_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -1,5 +1,7 @@
 """Each `fbp` command: its arguments, and what it does. Each imports only what it needs."""
 
+import atexit
+import gc
 import logging
 import sys
 from argparse import Namespace
@@ -8,7 +10,7 @@ from pathlib import Path
 
 from ml_collections import ConfigDict
 
-from fbp_jax.apps.arguments import argument, command, config_keys, reading, recipe, run_command
+from fbp_jax.apps.arguments import argument, command, config_keys, reading, recipe, run_command, seldom_collecting
 from fbp_jax.core import cache, predictions
 from fbp_jax.core.errors import FbpError
 from fbp_jax.core.publishing import output_file
@@ -28,6 +30,7 @@ _RUN = argument("run", metavar="RUN", help="a run's folder")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    atexit.register(gc.freeze)  # This spares Python a last search for garbage, which is slow once JAX is loaded.
     return run_command(sys.argv[1:] if arguments is None else arguments)
 
 
@@ -137,6 +140,7 @@ def show_cache(args: Namespace) -> None:
     argument("--panel-size", metavar="N", type=float, help="intervals for the mean of N new votes; inf for everyone's"),
     argument("--votes", action="store_true", help="add the share of the votes that each class would get"),
 )
+@seldom_collecting()
 def predict(args: Namespace) -> int:
     """Score photos. Exits 1, after writing every row, if a file could not be read."""
     if len(args.photos) == 1 and args.photos[0].lower().endswith(SUFFIX) and not args.features:

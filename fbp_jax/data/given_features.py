@@ -12,6 +12,8 @@ from fbp_jax.data.feature_file import EMBEDDING_WIDTH, FeatureFile, as_path, rea
 from fbp_jax.data.ratings.cells import some
 from fbp_jax.data.ratings.listed import ListedFinder
 
+_NARROWEST = 4  # columns that `maths.novelty` needs. Zeros make up for those that a file lacks.
+
 Scaling = dict[str, np.ndarray]  # each column's `centre` and `spread`; a run keeps it in a backbone's place
 
 
@@ -56,7 +58,8 @@ def fit_scaling(values: np.ndarray) -> Scaling:
 def rescale(scaling: Scaling, values: np.ndarray) -> np.ndarray:
     """[N, D] float32. A column that was constant in training becomes 0."""
     check_width(values, len(scaling["centre"]))
-    return ((values - scaling["centre"]) / scaling["spread"]).astype(np.float32)
+    scaled = ((values - scaling["centre"]) / scaling["spread"]).astype(np.float32)
+    return np.pad(scaled, ((0, 0), (0, max(0, _NARROWEST - scaled.shape[1]))))
 
 
 def check_width(values: np.ndarray, width: int) -> None:

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -22,6 +23,7 @@ from fbp_jax.data.splits import FINAL
 from fbp_jax.engine import devices
 from fbp_jax.engine.features import extract, place_weights
 from fbp_jax.engine.feed import Batch
+from fbp_jax.engine.optimizers import Tree
 from fbp_jax.maths import novelty
 from fbp_jax.model import build_model
 from fbp_jax.parts.diffusion_model import DiffusionModel
@@ -56,11 +58,18 @@ class RunScorer:
         devices.start(join=False)
         self._run, self._framing = run, run.framing
         self._models = {scale: build_model(run.config, scale) for scale in {part.scale for part in run.traits}}
-        branches = DiffusionModel.WEIGHTS
-        self._weights = [devices.place({name: part.weights[FINAL][name] for name in branches}) for part in run.traits]
-        frozen = backbones(run.config) if reads_photos(run.config) else ()
-        self._backbones = place_weights({key: run.weights[key] for key in frozen if key in run.weights})
+        self._frozen = self._models[run.traits[0].scale].prior.input == "features"
         self._extract = devices.replicating(functools.partial(extract, run.config))
+
+    # The weights are restored on first use, which is while the first photos are being decoded.
+    @functools.cached_property
+    def _weights(self) -> list[Tree]:
+        branches = DiffusionModel.WEIGHTS
+        return [devices.place({name: part.weights[FINAL][name] for name in branches}) for part in self._run.traits]
+
+    @functools.cached_property
+    def _backbones(self) -> Tree:
+        return place_weights({key: self._run.weights[key] for key in backbones(self._run.config)})
 
     def predict(self, photos: Photo | Iterable[Photo], panel_size: float | None = None) -> Iterator[Prediction]:
         self._check(panel_size)
@@ -97,7 +106,7 @@ class RunScorer:
         model = self._models[self._run.traits[0].scale]
         for names, loaded in self._groups("Features", photos):
             batch = self._batch(loaded)
-            if not self._backbones:
+            if not self._frozen:
                 batch["features"] = model.predict_prior_batch(self._weights[0]["prior"], batch["image"]).embedding
             for name, photo, row in zip(names, loaded, np.asarray(batch["features"]), strict=False):
                 yield name, row if isinstance(photo, Framed) else photo
@@ -118,16 +127,18 @@ class RunScorer:
             raise FbpError(_NO_PHOTOS)
         size, named = self._batch_size(), _named(photos)
         with ThreadPoolExecutor(workers()) as pool, Progress(title, len(named), "photo") as progress:
-            groups = (named[start : start + size] for start in range(0, len(named), size))
-            loading = ([(name, pool.submit(self._load, photo)) for name, photo in group] for group in groups)
-            # Pairing each group with the next starts that one's decoding before this one is scored.
-            for group, _ in itertools.pairwise(itertools.chain(loading, [[]])):
-                yield [name for name, _ in group], [job.result() for _, job in group]
-                progress.advance(len(group))
+            jobs = (pool.submit(self._load, photo) for _, photo in named)
+            ahead = deque(itertools.islice(jobs, size + 2 * workers()))  # enough to keep every thread decoding
+            _ = self._weights
+            for start in range(0, len(named), size):
+                names = [name for name, _ in named[start : start + size]]
+                ahead.extend(itertools.islice(jobs, size))
+                yield names, [ahead.popleft().result() for _ in names]
+                progress.advance(len(names))
 
     def _batch_size(self) -> int:
         # Two photos keep a CPU as busy in a frozen transformer as more do, and one alone then waits for less padding.
-        return 2 * jax.device_count() if self._backbones and devices.on_cpu() else devices.inference_batch()
+        return 2 * jax.device_count() if self._frozen and devices.on_cpu() else devices.inference_batch()
 
     def _check(self, panel_size: float | None) -> None:
         if panel_size is None:
@@ -155,7 +166,7 @@ class RunScorer:
             if isinstance(photo, Framed):
                 images[row] = photo.pixels
         batch = {"image": devices.place(images, 0)}
-        if self._backbones:
+        if self._frozen:
             batch["features"] = jax.device_put(self._extract(self._backbones, batch["image"]), devices.sharding(0))
         return batch
 

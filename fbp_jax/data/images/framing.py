@@ -16,6 +16,7 @@ _TOO_SMALL = 0.25  # Likewise. For faces smaller than this, a crop scores better
 _RAMP = 0.4  # from whole to fully cropped, as a share of the slack
 _SLIDE = 0.08  # how far a crop moves, as a share of its side, to avoid padding
 _SMALL_FACE = 48  # pixels
+_FILTER_REACH = 6  # how far beyond a crop its resizing may read, in pixels of the result
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,8 @@ def frame(photo: Image.Image, size: int, framing: Framing | None) -> Framed:
             used = "" if np.array_equal(box, whole) else ", the largest was used"
             doubts.append(f"{len(faces)} faces found{used}")
     # Twice the pixels needed, so that a JPEG's reduced decoding leaves no trace in the result.
-    sharp = with_detail(photo, 2 * size / min(box[2:] - box[:2]))
+    reach = _FILTER_REACH * (box[2:] - box[:2]) / size
+    sharp = with_detail(photo, 2 * size / min(box[2:] - box[:2]), box + np.r_[-reach, reach])
     zoom = np.divide(sharp.size, photo.size)
     if faces and framing and faces[0].size * zoom[0] < min(_SMALL_FACE, size * framing.face_size / 2):
         doubts.append(f"the face is very small ({faces[0].size * zoom[0]:.0f} pixels wide)")

@@ -54,10 +54,14 @@ def open_photo(source: str | Path | bytes | np.ndarray | Image.Image) -> Image.I
     return _load(source, PREVIEW_SIDE)
 
 
-def with_detail(photo: Image.Image, zoom: float) -> Image.Image:
-    """The same picture with at least `zoom` times the pixels a side, as far as its file holds them."""
+def with_detail(photo: Image.Image, zoom: float, needed: np.ndarray | None = None) -> Image.Image:
+    """The same picture with at least `zoom` times the pixels a side, as far as its file holds them.
+
+    Converting colours takes longer than decoding, so they are right only in the box of `photo` that is `needed`.
+    """
     path = getattr(photo, "preview_of", None)
-    return photo if path is None or zoom <= 1 else _load(path, int(min(photo.size) * zoom))
+    shares = None if needed is None else (needed / np.tile(photo.size, 2)).clip(0, 1)
+    return photo if path is None or zoom <= 1 else _load(path, int(min(photo.size) * zoom), shares)
 
 
 def cut_out(image: Image.Image, box: Box, size: tuple[int, int], resample: Image.Resampling) -> np.ndarray:
@@ -104,7 +108,7 @@ def _formats() -> list[str]:
     return [name for name in _FORMATS if name in Image.OPEN]
 
 
-def _load(source: str | Path | bytes | Image.Image, min_side: int) -> Image.Image:
+def _load(source: str | Path | bytes | Image.Image, min_side: int, needed: np.ndarray | None = None) -> Image.Image:
     try:
         if isinstance(source, Image.Image):
             _check_size(*source.size)
@@ -117,7 +121,7 @@ def _load(source: str | Path | bytes | Image.Image, min_side: int) -> Image.Imag
             pixels = image.width * image.height
             if image.format in ("JPEG", "MPO"):
                 image.draft(None, (min_side, min_side))
-            photo = _to_srgb(_upright(image))
+            photo = _to_srgb(_upright(image), needed)
     except FbpError:
         raise
     except Image.DecompressionBombError as error:
@@ -173,7 +177,8 @@ def _eight_bit(array: np.ndarray) -> np.ndarray:
     return np.rint(array * 255).astype(np.uint8)
 
 
-def _to_srgb(image: Image.Image) -> Image.Image:
+def _to_srgb(image: Image.Image, needed: np.ndarray | None = None) -> Image.Image:
+    """Given a box that is `needed`, in shares of the sides, this may convert only that, in `image` itself."""
     profile = image.info.get("icc_profile")
     if image.mode.startswith(("I", "F")):  # `convert` would clip these, not scale them
         image = _from_array(np.asarray(image))
@@ -185,7 +190,11 @@ def _to_srgb(image: Image.Image) -> Image.Image:
     if image.mode not in ("RGB", "L", "CMYK"):
         image = image.convert("RGB")
     if profile and (transform := _srgb_transform(profile, image.mode)):
-        image = transform.apply(image)
+        if needed is not None and image.mode == "RGB":
+            box = tuple(np.rint(needed * np.tile(image.size, 2)).astype(int).tolist())
+            image.paste(transform.apply(image.crop(box)), box)
+        else:
+            image = transform.apply(image)
     if image.mode != "RGB":
         image = image.convert("RGB")
     if alpha is not None:

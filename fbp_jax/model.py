@@ -11,9 +11,10 @@ from ml_collections import ConfigDict
 from fbp_jax.core.dataset import Scale
 from fbp_jax.core.errors import FbpError
 from fbp_jax.engine.features import sources
+from fbp_jax.engine.feed import Input
 from fbp_jax.maths.diffusion import Schedule
 from fbp_jax.models.backbones import BACKBONES
-from fbp_jax.models.denoiser import Denoiser, ImageEncoding, VelocityDenoiser
+from fbp_jax.models.denoiser import Denoiser, FeatureEncoding, ImageEncoding, VelocityDenoiser
 from fbp_jax.models.network import ImageNetwork
 from fbp_jax.parts.diffusion_model import DiffusionModel
 from fbp_jax.parts.frozen_prior import FeaturePrior, RidgePrior
@@ -34,6 +35,7 @@ TARGETS: dict[str, Callable[[ConfigDict, Scale, int], Target]] = {
     "neighbours": NeighbourTarget,
     "histogram": HistogramTarget,
 }
+_ENCODER_INPUTS: dict[str, tuple[Input, ...]] = {"none": (), "features": ("features",)}  # Backbones read the image.
 
 T = TypeVar("T")
 
@@ -42,8 +44,10 @@ def build_model(config: ConfigDict, scale: Scale, dtype: DTypeLike = jnp.float32
     settings = config.diffusion
     target = _choose(TARGETS, config, "diffusion.target")(settings, scale, config.seed)
     schedule = Schedule(settings.num_steps, settings.beta_start, settings.beta_end)
-    encoder = None
-    if settings.encoder != "none":
+    encoder: ImageEncoding | FeatureEncoding | None = None
+    if settings.encoder == "features":
+        encoder = FeatureEncoding(sources(config)["backbone"].build().width, settings.width, dtype)
+    elif settings.encoder != "none":
         backbone = _choose(BACKBONES, config, "diffusion.encoder").build(small=config.miniature, dtype=dtype)
         encoder = ImageEncoding(backbone, settings.width, settings.encoder_image_size, dtype)
     denoisers = {
@@ -55,7 +59,7 @@ def build_model(config: ConfigDict, scale: Scale, dtype: DTypeLike = jnp.float32
         prior=build_prior(config, scale, dtype),
         target=target,
         denoiser=denoisers[settings.denoiser],
-        encoder_inputs=("image",) if settings.encoder != "none" else (),
+        encoder_inputs=_ENCODER_INPUTS.get(settings.encoder, ("image",)),
         loss=lambda trial: LOSSES[settings.loss](trial),  # A run opens without a loss that the user added.
         readout=target.readout(config.correction, scale),
         schedule=schedule,
@@ -74,10 +78,12 @@ def check_parts(config: ConfigDict) -> None:
     """Refuse, before any work, parts that do not exist or do not go together."""
     settings, prior = config.diffusion, config.prior
     _choose(LOSSES, config, "diffusion.loss")
-    _choose({"none": None} | BACKBONES, config, "diffusion.encoder")
+    _choose({**_ENCODER_INPUTS, **BACKBONES}, config, "diffusion.encoder")
     model = build_model(config, Scale(("0", "1"), (0, 1)))
     if prior.second_backbone != "none" and model.prior.input != "features":
         raise FbpError("prior.second_backbone is for frozen features, as in --method panel. Set it to none.")
+    if settings.encoder == "features" and model.prior.input != "features":
+        raise FbpError("diffusion.encoder=features reads a frozen prior's features. Set prior.kind=ridge.")
     if settings.loss == "mmd" and prior.kind != "dual":
         raise FbpError("diffusion.loss=mmd needs the two streams of prior.kind=dual.")
     if settings.target == "histogram" and (prior.kind != "ridge" or settings.loss == "harmonic"):

@@ -10,7 +10,7 @@ from support import labelled
 
 from fbp_jax.maths import metrics, resampling
 from fbp_jax.maths.calibration import conformal_ends
-from fbp_jax.parts.interfaces import CalibrationSet, PriorOutput, Samples
+from fbp_jax.parts.interfaces import CalibrationSet, PriorOutput, Samples, Unseen
 from fbp_jax.parts.label_targets import sample_statistics
 from fbp_jax.parts.readouts import LabelReadout
 
@@ -121,6 +121,7 @@ def test_the_matrix_is_used_only_if_it_helps_on_validation_images(label, used):
     probs, is_val = np.tile([0.6, 0.4], (6, 1)), np.arange(6) < 2
     data = labelled(np.where(is_val, label, 1 - label), classes=2)
     matrix = np.array([[0.5, 0.5], [0, 1]])
-    images = CalibrationSet(data, PriorOutput(probs, None, None, None), Samples(probs), np.arange(6), is_val, 0.7)
+    prior, unit = PriorOutput(probs, data.scores, None, None), np.arange(6)
+    images = CalibrationSet(data, prior, Samples(probs), unit, is_val, 0.7, Unseen(data, prior, unit))
     constants = LabelReadout(SimpleNamespace(at_inference="if_better"), data.scale).calibrate(images, matrix)
     assert constants["use_matrix"] == used

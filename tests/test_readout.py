@@ -28,7 +28,7 @@ def calibrated(data, raw, every=4):
     prior = PriorOutput(raw["prior_probs"], raw["prior_score"], None, None, error=variance, noise=variance)
     samples = Samples(raw["before"], raw["spread"])
     readout, rows = IntervalReadout(SimpleNamespace(at_inference="never"), data.scale), np.arange(len(data))
-    constants = readout.calibrate(CalibrationSet(data, prior, samples, rows, rows % every == 0, 0.5), np.eye(5))
+    constants = readout.calibrate(CalibrationSet(data, prior, samples, rows, rows % every == 0, 0.5, None), np.eye(5))
     return constants, readout.read(constants, prior, samples).arrays()
 
 

@@ -29,6 +29,7 @@ class Outputs:
     before: np.ndarray  # [N, K] the samples' class probabilities, blended with the prior's
     after: np.ndarray  # [N, K] the same after the transition matrix
     samples: np.ndarray | None = None  # [N, K] the samples' alone
+    sampled_score: np.ndarray | None = None  # [N] the mean class under sampled labels' final probabilities
     low: np.ndarray | None = None
     high: np.ndarray | None = None
     prior_low: np.ndarray | None = None

@@ -22,9 +22,9 @@ def interval_scores(low: np.ndarray, high: np.ndarray, truth: np.ndarray) -> np.
     return high - low + 2 / (1 - COVERAGE) * np.abs(truth - truth.clip(low, high))
 
 
-def sharpen(probs: np.ndarray, power: float | np.ndarray) -> np.ndarray:
+def sharpen(probs: Any, power: float | np.ndarray) -> Any:
     """Probabilities raised to a power and renormalised, which never changes the likeliest class."""
-    raised = (probs.astype(np.float64) / probs.max(1, keepdims=True)) ** power
+    raised = (probs.astype(float) / probs.max(1, keepdims=True)) ** power
     return raised / raised.sum(1, keepdims=True)
 
 

@@ -144,6 +144,8 @@ def summarise(data: Dataset, outputs: HeldOut) -> dict[str, Any]:
     for name, probs in (steps | {"after_matrix": outputs.after}).items():
         if probs is not None:
             summary[name] = class_metrics(data.labels, probs.argmax(1), len(data.scale))
+    if outputs.sampled_score is not None:
+        summary["diffusion"] |= score_metrics(data.scores, outputs.sampled_score)
     if outputs.sampled_votes is not None and data.kind == "votes":
         summary["diffusion"]["vote_log_loss"] = _mean(vote_log_losses(outputs.sampled_votes, data), None)
     summary["intervals"] = {

@@ -43,10 +43,23 @@ class ImageEncoding(nn.Module):
         return BatchNorm(train, name="norm")(Dense(self.width, dtype=self.dtype, name="dense")(features))
 
 
+class FeatureEncoding(nn.Module):
+    """In place of an image network, the first `used` of the prior's frozen features: those of the whole image."""
+
+    used: int
+    width: int
+    dtype: DTypeLike
+
+    @nn.compact
+    def __call__(self, features: jax.Array, train: bool) -> jax.Array:
+        features = features[:, : self.used].astype(jnp.float32)
+        return BatchNorm(train, name="norm")(Dense(self.width, dtype=self.dtype, name="dense")(features))
+
+
 class Denoiser(nn.Module):
     """The paper's denoiser, with its own image encoder."""
 
-    encoder: ImageEncoding | None
+    encoder: ImageEncoding | FeatureEncoding | None
     size: int
     width: int
     num_steps: int

@@ -88,6 +88,14 @@ class Samples(NamedTuple):
     p_value: Array = None
 
 
+class Unseen(NamedTuple):
+    """Rated images, with predictions that err as those for new images will."""
+
+    ratings: Dataset
+    prior: PriorOutput
+    unit: np.ndarray
+
+
 class CalibrationSet(NamedTuple):
     """Images whose ratings the model may use, with what it says about them."""
 
@@ -97,10 +105,11 @@ class CalibrationSet(NamedTuple):
     unit: np.ndarray
     is_val: np.ndarray
     accuracy: float  # out of fold, of the prior or of a ridge that stands in for it
+    unseen: Unseen
 
 
 class Readout(Protocol):
-    """From the prior's outputs and the samples to calibrated probabilities, scores and intervals. All NumPy."""
+    """From the prior's outputs and the samples to calibrated probabilities, scores and intervals."""
 
     def __init__(self, settings: ConfigDict, scale: Scale) -> None:
         """`settings` are `config.correction`."""
@@ -111,7 +120,10 @@ class Readout(Protocol):
         """The constants of `read`."""
 
     def read(self, constants: Tree, prior: PriorOutput, samples: Samples, panel_size: Array = None) -> Outputs:
-        """An interval is for the mean of `panel_size` new votes; by default, as many as a training image had."""
+        """An interval is for the mean of `panel_size` new votes; by default, as many as a training image had.
+
+        It takes NumPy's arrays, or JAX's when a run is exported.
+        """
 
 
 class Target(Protocol):

@@ -12,9 +12,10 @@ from fbp_jax.data.splits import Split, spaced
 from fbp_jax.engine.loop import Trainer
 from fbp_jax.engine.optimizers import Tree
 from fbp_jax.maths import novelty
+from fbp_jax.maths.calibration import FEWEST_TO_JUDGE
 from fbp_jax.model import build_prior
 from fbp_jax.parts.diffusion_model import DiffusionModel
-from fbp_jax.parts.interfaces import CalibrationSet, PriorOutput, TrainingSet
+from fbp_jax.parts.interfaces import CalibrationSet, PriorOutput, TrainingSet, Unseen
 from fbp_jax.parts.paper import Trained
 from fbp_jax.runs import consensus
 from fbp_jax.runs.run_data import RunData
@@ -47,11 +48,20 @@ def out_of_fold(
 
 def calibrate(model: DiffusionModel, trained: Trained, data: TrainingSet, out_of_fold: PriorOutput) -> Tree:
     """The constants of the model's readout."""
-    accuracy = float((out_of_fold.probs.argmax(1) == data.ratings.labels[data.split.known]).mean())
+    ratings, known = dataclasses.replace(data.ratings, ratings=None), data.split.known
+    accuracy = float((out_of_fold.probs.argmax(1) == ratings.labels[known]).mean())
     rows = model.readout.calibration_rows(data.split)
-    outputs = model.predict(trained.weights, data.inputs, rows, trained.prior.held_out)
-    ratings = dataclasses.replace(data.ratings, ratings=None).take(rows)
-    images = CalibrationSet(ratings, *outputs, data.unit[rows], np.isin(rows, data.split.val), accuracy)
+    prior, samples = model.predict(trained.weights, data.inputs, rows, trained.prior.held_out)
+    own, unseen = (
+        Unseen(ratings.take(rows), prior, data.unit[rows]),
+        Unseen(ratings.take(known), out_of_fold, data.unit[known]),
+    )
+    if trained.prior.held_out is None:
+        # With few validation images, a fine-tuned prior is taken to err no less than the ridge that stands in for it.
+        stand_in = unseen._replace(prior=out_of_fold._replace(error=None))
+        candidates = [own] if len(data.split.val) >= FEWEST_TO_JUDGE else [own, stand_in]
+        unseen = max(candidates, key=lambda each: np.square(each.ratings.scores - each.prior.score).mean())
+    images = CalibrationSet(own.ratings, prior, samples, own.unit, np.isin(rows, data.split.val), accuracy, unseen)
     constants = model.readout.calibrate(images, trained.transition.matrix)
     return constants | {"mean_diagonal": trained.transition.mean_diagonal}
 

@@ -15,16 +15,21 @@ Metrics = dict[str, Any]
 
 
 def describe(metrics: Metrics) -> str:
-    """A method with intervals leads with its scores, and the paper's methods with their classes."""
+    """Scores come first, unless sampled labels decide the class, as in the paper's methods."""
     if "traits" in metrics:
         return _describe_traits(metrics["traits"])
     if "model" not in metrics:
         return "\n".join(["The model trained on every image, so there are no held-out figures.", *_votes(metrics)])
     lines = [_HEADINGS.get(metrics["evaluated_on"], "{images:,} images of {evaluated_on}").format(**metrics)]
-    if "coverage" in metrics["model"]:
+    if "coverage" in metrics["model"] and metrics["diffusion_weight"] < 1:
         lines += [*_scores(metrics), "", *_classes(metrics, _SHARES), "", *_votes(metrics)]
     else:
         lines += _classes(metrics, _SHARES + _SCORES)
+        if coverage := metrics["model"].get("coverage"):
+            lines.append(
+                f"The score is the prior's, and its 90% interval covers {coverage:.1%}. "
+                f"The samples' own score has a Pearson of {metrics['diffusion']['pearson']:.3f}."
+            )
     if share := metrics.get("diverged_share"):
         lines.append(f"{share:.1%} of the samples diverged, and were replaced by the prior. Train the denoiser longer.")
     if panel := metrics["reliability"]:

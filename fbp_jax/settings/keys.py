@@ -70,7 +70,8 @@ def _unless(key: str, value: str) -> Use:
 
 
 _FINE_TUNED = Use("the prior is fine-tuned", _fine_tunes)
-_AUGMENTED = Use("an image network is trained", lambda v: _fine_tunes(v) or v["diffusion.encoder"] != "none")
+_ENCODED = Use("diffusion.encoder is an image network", lambda v: v["diffusion.encoder"] not in ("none", "features"))
+_AUGMENTED = Use("an image network is trained", lambda values: _fine_tunes(values) or _ENCODED.holds(values))
 _REFITTED = Use(
     "a fine-tuned prior's matrix is out_of_fold", lambda v: _fine_tunes(v) and v["correction.estimate"] == "out_of_fold"
 )
@@ -164,9 +165,11 @@ KEYS: dict[str, Key] = {
         "The paper's, a small one that sees only the prior, or the prior alone",
         choices=("timed", "velocity", "none"),
     ),
-    "diffusion.encoder": Key("resnet18", "The denoiser's own image network, never pretrained, or `none`"),
+    "diffusion.encoder": Key(
+        "resnet18", "The denoiser's own image network, never pretrained; a frozen prior's `features`; or `none`"
+    ),
     "diffusion.encoder_image_size": Key(
-        0, "A smaller side for that network, from 32 up; 0 keeps the images'", use=_unless("diffusion.encoder", "none")
+        0, "A smaller side for that network, from 32 up; 0 keeps the images'", use=_ENCODED
     ),
     "diffusion.width": Key(2048, "The denoiser's width", low=1, use=_DIFFUSES),
     "diffusion.num_steps": Key(1000, "Steps of the noise schedule", low=2, use=_DIFFUSES),

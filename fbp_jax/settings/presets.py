@@ -36,6 +36,13 @@ PRESETS: dict[str, dict[str, Any]] = {
         "diffusion.eval_every": 0,
         "diffusion.learning_rate": 2e-2,
     },
+    "scut5500_frozen": {
+        "data.name": "scut5500",
+        "prior.kind": "ridge",
+        "prior.backbone": "siglip2_base",
+        "prior.components": 64,
+        "diffusion.encoder": "features",
+    },
     "scut5500_best": _OWN | {"data.name": "scut5500", "prior.second_backbone": "siglip_base"},
     "demo": _SHORT_CHAIN
     | _CHECKED_MATRIX

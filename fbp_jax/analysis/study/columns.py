@@ -31,9 +31,13 @@ COLUMNS = {
     "prior_time": Column("Prior training (s)", 1),
     "total_time": Column("All stages (s)", 0),
     **{f"prior_{name}": c._replace(heading=f"Prior alone: {c.heading}") for name, c in _OF_BOTH.items()},
+    **{
+        f"sampled_{name}": _OF_BOTH[name]._replace(heading=f"Samples: {_OF_BOTH[name].heading}")
+        for name in ("pearson", "spearman", "mae", "rmse")
+    },
     "majority_accuracy": Column("Majority class (%)", 2, 100),
 }
-USUAL = ("accuracy", "precision", "recall", "f1", "pearson", "mae", "training_time")
+USUAL = ("accuracy", "precision", "recall", "f1", "pearson", "mae", "sampled_pearson", "sampled_mae", "training_time")
 BASELINES = ("prior_accuracy", "majority_accuracy")  # in every table, whatever else it shows
 STAGES = {"training_time": "diffusion", "prior_time": "prior"}  # the stage whose seconds a column shows
 OF_WHOLE_RUNS = (*STAGES, "total_time", "audit")  # not metrics of the test images, so none for a group

@@ -15,7 +15,7 @@ from scipy import stats
 from fbp_jax.core.dataset import Dataset
 from fbp_jax.core.outputs import HeldOut
 from fbp_jax.maths.calibration import interval_scores, log_losses
-from fbp_jax.maths.metrics import Metrics, baseline_metrics, forecast_metrics
+from fbp_jax.maths.metrics import Metrics, baseline_metrics, forecast_metrics, score_metrics
 from fbp_jax.maths.resampling import bootstrap, unit_totals
 
 
@@ -49,6 +49,8 @@ class Sample:
     def metrics(self, weights: np.ndarray | None = None) -> Metrics:
         found, prior = (forecast_metrics(self.data, each, weights) for each in (self.outputs.model, self.outputs.prior))
         majority = baseline_metrics(self.data, self.outputs, weights)["majority_accuracy"]
+        if (sampled := self.outputs.sampled_score) is not None:
+            found |= {f"sampled_{name}": v for name, v in score_metrics(self.data.scores, sampled, weights).items()}
         return found | {f"prior_{name}": v for name, v in prior.items()} | {"majority_accuracy": majority}
 
     def per_image(self, prior: bool = False) -> dict[str, np.ndarray]:

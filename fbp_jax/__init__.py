@@ -1,5 +1,6 @@
 """Learn how a panel would rate a face from few, noisy, disagreeing votes."""
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 from fbp_jax.core.errors import FbpError
@@ -7,15 +8,16 @@ from fbp_jax.core.predictions import Prediction
 from fbp_jax.runs.run import Run, load
 
 if TYPE_CHECKING:
+    from fbp_jax.runs.distillation import distil
     from fbp_jax.runs.training import train
 
-__all__ = ["FbpError", "Prediction", "Run", "load", "train"]
+__all__ = ["FbpError", "Prediction", "Run", "distil", "load", "train"]
+
+_TRAINING = {"train": "fbp_jax.runs.training", "distil": "fbp_jax.runs.distillation"}
 
 
 def __getattr__(name: str) -> Any:
-    """`train` imports JAX, which reading a run does not need."""
-    if name != "train":
+    """Training imports JAX, which reading a run does not need."""
+    if name not in _TRAINING:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from fbp_jax.runs.training import train
-
-    return train
+    return getattr(importlib.import_module(_TRAINING[name]), name)

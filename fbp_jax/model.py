@@ -22,6 +22,7 @@ from fbp_jax.parts.histogram_target import HistogramTarget
 from fbp_jax.parts.interfaces import Prior, Target
 from fbp_jax.parts.label_targets import NeighbourTarget, OneHotTarget
 from fbp_jax.parts.losses import LOSSES
+from fbp_jax.parts.readouts import StudentReadout
 from fbp_jax.parts.trained_prior import ClassifierPrior, DualPrior
 
 PRIORS: dict[str, Callable[[ConfigDict, Scale, Callable[[], ImageNetwork]], Prior]] = {
@@ -61,7 +62,7 @@ def build_model(config: ConfigDict, scale: Scale, dtype: DTypeLike = jnp.float32
         denoiser=denoisers[settings.denoiser],
         encoder_inputs=_ENCODER_INPUTS.get(settings.encoder, ("image",)),
         loss=lambda trial: LOSSES[settings.loss](trial),  # A run opens without a loss that the user added.
-        readout=target.readout(config.correction, scale),
+        readout=(StudentReadout if config.prior.teacher else target.readout)(config.correction, scale),
         schedule=schedule,
         settings=settings,
         correction=config.correction,

@@ -142,6 +142,21 @@ def audit(args: Namespace) -> None:
     print(audit.write(run, output_file(args.out or run.folder / "audit.csv", audit.COLUMNS)))
 
 
+@command(
+    "distil",
+    _RUN,
+    argument("--workdir", metavar="SMALL", required=True, help="the student's folder"),
+    argument("--unrated", metavar="PHOTO_OR_FOLDER", nargs="+", default=(), help="more photos to teach on"),
+    config_keys,
+)
+def distil(args: Namespace) -> None:
+    """Teach a small, quick network from a run. Run again, the same command resumes."""
+    from fbp_jax.runs.distillation import distil
+
+    run = distil(load(args.run), args.workdir, unrated=args.unrated, overrides=args.overrides)
+    _print_once(f"{describe(run.metrics)}\nThe run is in {run.folder}")
+
+
 @command("report", _RUN, argument("--faces", action="store_true", help="show the photos of the most doubtful labels"))
 def report(args: Namespace) -> None:
     """Write one self-contained report.html into the run's folder."""

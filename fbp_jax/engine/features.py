@@ -89,7 +89,8 @@ def starting_weights(config: ConfigDict) -> dict[str, Any]:
         return leaf.astype(jnp.bfloat16) if path[-1].key == "kernel" else leaf
 
     weights = {key: start(source, seed) for seed, (key, source) in enumerate(sources(config).items(), config.seed)}
-    if config.prior.kind not in FROZEN_PRIORS or config.miniature or config.precision == "float32":
+    learns = config.prior.kind not in FROZEN_PRIORS or config.prior.teacher
+    if learns or config.miniature or config.precision == "float32":
         return weights
     return jax.tree.map_with_path(halve, weights)
 

@@ -45,10 +45,14 @@ class MapPooling(nn.Module):
         return self.wrapped(images, train).astype(jnp.float32)
 
     def pooled_features(self, images: Array) -> Array:
-        feature_map = self(images, False)
-        # Scaled, since an untrained network's activations may be too small or too large to store in float16.
-        feature_map /= jnp.sqrt(jnp.mean(feature_map**2, (1, 2, 3), keepdims=True)) + 1e-30
-        return jnp.hstack([feature_map.mean((1, 2)), bands(feature_map)])
+        return pool(self(images, False))
+
+
+def pool(feature_map: Array) -> Array:
+    """[B, h, w, F] to [B, 5 * F]: the mean, then the `bands`."""
+    # Scaled, since an untrained network's activations may be too small or too large to store in float16.
+    feature_map /= jnp.sqrt(jnp.mean(feature_map**2, (1, 2, 3), keepdims=True)) + 1e-30
+    return jnp.hstack([feature_map.mean((1, 2)), bands(feature_map)])
 
 
 def middle(feature_map: Array) -> Array:

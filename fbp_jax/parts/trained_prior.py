@@ -19,6 +19,13 @@ from fbp_jax.models.network import ImageNetwork
 from fbp_jax.parts.interfaces import FittedPrior, Learner, Prior, PriorOutput, TrainingSet
 
 
+def fine_tuning_optimizer(settings: ConfigDict, steps: int) -> optax.GradientTransformation:
+    """`settings` are `config.prior`."""
+    cosine = half_cosine(settings.learning_rate, steps, 0.05)
+    rate = cosine if settings.schedule == "cosine" else settings.learning_rate
+    return optimizer(settings.optimizer, rate, weight_decay=settings.weight_decay)
+
+
 class ClassifierPrior(Prior):
     """A backbone and a linear head, trained with cross-entropy and then frozen."""
 
@@ -57,10 +64,7 @@ class ClassifierPrior(Prior):
         return trainer.stage("prior", init, step, start, steps, data.split.train, columns)
 
     def _cross_entropy(self, steps: int) -> Learner:
-        settings = self.settings
-        cosine = half_cosine(settings.learning_rate, steps, 0.05)
-        rate = cosine if settings.schedule == "cosine" else settings.learning_rate
-        tx = optimizer(settings.optimizer, rate, weight_decay=settings.weight_decay)
+        tx = fine_tuning_optimizer(self.settings, steps)
 
         def loss(batch: Batch, variables: Tree) -> tuple[Metrics, Tree]:
             logits, statistics = self.network.apply(variables, batch["image"], True, mutable=["batch_stats"])

@@ -38,6 +38,7 @@ from fbp_jax.runs.migrations import FORMAT
 from fbp_jax.runs.run import Run
 from fbp_jax.runs.run_data import RunData, load_data
 from fbp_jax.runs.summary import cautions
+from fbp_jax.runs.teacher import Teacher
 from fbp_jax.runs.training_sets import choose_splits, fit_together, training_sets
 from fbp_jax.settings.data_source import Data
 from fbp_jax.settings.resolve import idle_choices, resolve
@@ -74,20 +75,30 @@ def train(
         name = Path(resolved.data.path).stem if resolved.name == "own" else resolved.name
         workdir = Path("runs", f"{name}-{method}" if method else name)
     run = run_training(resolved, Path(workdir).expanduser().absolute(), update=True)
-    _warn_of(run)
+    warn_of(run)
     return run
 
 
-def _warn_of(run: Run) -> None:
+def warn_of(run: Run) -> None:
     for sentence in cautions(run.metrics):
         log.warning("%s", sentence)
 
 
-def run_training(config: ConfigDict, folder: Path, shared: Path | None = None, *, update: bool = False) -> Run:
+def run_training(
+    config: ConfigDict,
+    folder: Path,
+    shared: Path | None = None,
+    *,
+    update: bool = False,
+    teacher: Teacher | None = None,
+) -> Run:
     """Train, or go on training, in `folder`. Runs given one `shared` folder train a common stage only once.
 
-    With `update`, data that extends the run's own is trained on anew, and else it is refused.
+    With `update`, data that extends the run's own is trained on anew, and else it is refused. A `teacher`
+    gives the framing and the split, and trains the backbone before it is frozen.
     """
+    if config.prior.teacher and not teacher:
+        raise FbpError("prior.teacher is not for setting. `fbp distil` makes a student.")
     record_architectures(config)
     check_parts(config)
     devices.start()
@@ -113,7 +124,8 @@ def run_training(config: ConfigDict, folder: Path, shared: Path | None = None, *
             seconds["features"] = time.monotonic() - began
             return features
 
-        data = load_data(datasets, config, earlier.framing if earlier else None, extract)
+        framed = earlier or teacher
+        data = load_data(datasets, config, framed.framing if framed else None, extract)
         if earlier and (change := run_folder.data_change(earlier, data)):
             if not (update and updating.extends(earlier, config, data)):
                 raise FbpError(f"{change} Choose another --workdir.")
@@ -135,7 +147,7 @@ def run_training(config: ConfigDict, folder: Path, shared: Path | None = None, *
             if trained:
                 devices.on_main(lambda: run_folder.store_data(folder, data))
             else:
-                _train(config, folder, shared, data, models, backbones, seconds)
+                _train(config, folder, shared, data, models, backbones, seconds, teacher)
             evaluation.score_held_out(Run(folder), models, data, folder)
         devices.on_main(lambda: _finish(folder))
     return Run(folder)
@@ -160,19 +172,22 @@ def _train(
     models: Mapping[Scale, DiffusionModel],
     backbones: Callable[[], Tree],
     seconds: dict[str, float],
+    teacher: Teacher | None,
 ) -> None:
     """Train a model for each split and trait, and store them."""
     ratings = [thin_votes(trait.prepared.dataset, config.data.votes_per_image, config.seed) for trait in data.traits]
     each = [models[own.scale] for own in ratings]
     frozen, dtype = each[0].prior.input == "features", devices.training_dtype(config.precision)
     learning = each if dtype == np.float32 else [build_model(config, own.scale, dtype) for own in ratings]
-    unit, splits = choose_splits(config, folder, data, frozen=frozen)
+    unit, splits = (teacher.unit, teacher.splits) if teacher else choose_splits(config, folder, data, frozen=frozen)
     start = backbones()["backbone"]
     devices.on_main(lambda: run_folder.begin(folder, config, data, splits))
 
     weights: list[Tree] = [{} for _ in ratings]
     with Journal(folder) as journal:
         of_run = Trainer(config, journal, folder / "resume", shared, data.fingerprint, seconds)
+        if teacher:  # No features have been computed yet, so they will be the student's.
+            backbones()["backbone"] = teacher.teach(start, of_run)
         for name, split in splits.items():
             trainer, sets = of_run if name == FINAL else of_run.within(name), training_sets(data, ratings, unit, split)
             priors = fit_together(learning, data, sets, unit, split, trainer) if len(sets) > 1 else [None]

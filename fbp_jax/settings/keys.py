@@ -65,13 +65,17 @@ def _fine_tunes(values: Mapping[str, Any]) -> bool:
     return values["prior.kind"] not in FROZEN_PRIORS
 
 
+def _backbone_learns(values: Mapping[str, Any]) -> bool:
+    return _fine_tunes(values) or bool(values["prior.teacher"])
+
+
 def _unless(key: str, value: str) -> Use:
     return Use(f"{key} is not {value}", lambda values: values[key] != value)
 
 
-_FINE_TUNED = Use("the prior is fine-tuned", _fine_tunes)
+_FINE_TUNED = Use("the prior is fine-tuned or distilled", _backbone_learns)
 _ENCODED = Use("diffusion.encoder is an image network", lambda v: v["diffusion.encoder"] not in ("none", "features"))
-_AUGMENTED = Use("an image network is trained", lambda values: _fine_tunes(values) or _ENCODED.holds(values))
+_AUGMENTED = Use("an image network is trained", lambda values: _backbone_learns(values) or _ENCODED.holds(values))
 _REFITTED = Use(
     "a fine-tuned prior's matrix is out_of_fold", lambda v: _fine_tunes(v) and v["correction.estimate"] == "out_of_fold"
 )
@@ -81,8 +85,8 @@ _RANDOM_SPLIT = Use(
 )
 _DIFFUSES = _unless("diffusion.denoiser", "none")
 _VALIDATES = Use(
-    "there is a denoiser, or the matrix is used if_better",
-    lambda values: _DIFFUSES.holds(values) or values["correction.at_inference"] == "if_better",
+    "there is a denoiser, the prior is fine-tuned or distilled, or the matrix is used if_better",
+    lambda v: _DIFFUSES.holds(v) or _backbone_learns(v) or v["correction.at_inference"] == "if_better",
 )
 _OPTIMIZERS = ("adam", "amsgrad", "nadam")
 
@@ -136,6 +140,7 @@ KEYS: dict[str, Key] = {
     "prior.second_weights": Key(
         "default", "Its weights. `prior.weights=none` applies to both", use=_unless("prior.second_backbone", "none")
     ),
+    "prior.teacher": Key("", "Filled in by `fbp distil`, to tell one teacher and its photos from another"),
     "prior.epochs": Key(11, "The last epoch is kept", low=1, use=_FINE_TUNED),
     "prior.optimizer": Key("amsgrad", "The prior's optimiser", choices=_OPTIMIZERS, use=_FINE_TUNED),
     "prior.learning_rate": Key(1e-4, "Its rate", use=_FINE_TUNED),

@@ -13,6 +13,19 @@ from fbp_jax.settings.methods import method_layer
 _SHORT_CHAIN = {"diffusion.num_steps": 100, "diffusion.beta_start": 1e-3, "diffusion.beta_end": 0.2}
 _CHECKED_MATRIX = {"data.val_share": 0.1, "correction.at_inference": "if_better"}
 _OWN = {"method": "panel", "data.split": "auto", "data.frame_faces": "auto"}
+# What `fbp distil` changes in the default recipe.
+STUDENT = {
+    "batch_size": 32,
+    "data.image_size": 160,
+    "data.val_share": 0.1,
+    "augment.degrees": 5.0,
+    "augment.jitter": 0.1,
+    "prior.backbone": "mobilevit_xs",
+    "prior.epochs": 10,
+    "prior.optimizer": "adam",
+    "prior.learning_rate": 1e-3,
+    "prior.schedule": "cosine",
+}
 
 PRESETS: dict[str, dict[str, Any]] = {
     "scut5500": {"data.name": "scut5500"},

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from support import finish, start
+from support import SMALL, finish, start
 
 import fbp_jax
 from fbp_jax.data.demo import demo_dataset, demo_truth
@@ -43,8 +43,31 @@ def test_it_beats_the_majority_class_and_predicts_as_it_evaluated(trained, metho
     outputs = run.arrays("outputs")
     made = run.predict(run.dataset.paths[outputs["rows"][:5]])
     assert_allclose([p.score for p in made], outputs["score"][:5], atol=2e-3)
-    assert (made[0].score_low is not None) == (method == "panel")
+    assert all(p.score_low <= p.score <= p.score_high for p in made)
+    assert_array_equal(outputs["score"], outputs["prior_score"])
+    assert run.metrics["model"]["coverage"] > 0.75
+    assert ("pearson" in run.metrics.get("diffusion", {})) == (method not in ("panel", "classifier"))
     assert ("uncertainty" in run.metrics) == (method in ("card", "diffmic", "cd_loop"))
+
+
+def test_a_fine_tuned_prior_has_intervals_without_validation_images(tmp_path):
+    run = fbp_jax.train("demo", method="classifier", workdir=tmp_path, overrides=QUICK | {"data.val_share": 0})
+    assert run.metrics["model"]["coverage"] > 0.8
+    assert run.metrics["model"]["interval_width"] < 3
+
+
+def test_the_frozen_preset_trains_the_papers_denoiser_on_features_alone(tmp_path):
+    budget = {"diffusion.width": 32, "diffusion.epochs": 40, "diffusion.learning_rate": 0.01, "batch_size": 32}
+    chain = {"diffusion.num_steps": 100, "diffusion.beta_start": 1e-3, "diffusion.beta_end": 0.2}
+    overrides = SMALL | budget | chain | {"data.name": "demo"}
+    run = fbp_jax.train("scut5500_frozen", workdir=tmp_path, overrides=overrides)
+    assert run.weights["final"]["denoiser"]["params"]["encoder"]["dense"]["kernel"].shape == (48, 32)
+    assert run.metrics["diffusion"]["accuracy"] > run.metrics["majority_accuracy"] + 0.15
+    assert run.metrics["model"]["coverage"] == pytest.approx(0.9, abs=0.08)
+    made = run.predict(run.dataset.paths[run.held_out.rows[:4]].tolist())
+    assert_allclose([[*p.probabilities.values()] for p in made], run.held_out.probs[:4], atol=0.05)
+    with pytest.raises(fbp_jax.FbpError, match="frozen prior's features"):
+        fbp_jax.train("demo", workdir=tmp_path / "other", overrides={"diffusion.encoder": "features"})
 
 
 def test_eval_in_a_new_process_gives_the_same_files(trained):

@@ -52,7 +52,8 @@ class FeatureEncoding(nn.Module):
 
     @nn.compact
     def __call__(self, features: jax.Array, train: bool) -> jax.Array:
-        features = features[:, : self.used].astype(jnp.float32)
+        # Centred first, or each change of the weights would move the outputs' mean faster than BatchNorm follows.
+        features = BatchNorm(train, name="centre")(features[:, : self.used])
         return BatchNorm(train, name="norm")(Dense(self.width, dtype=self.dtype, name="dense")(features))
 
 

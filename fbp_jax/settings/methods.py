@@ -29,6 +29,8 @@ METHODS: dict[str, dict[str, Any]] = {
         "diffusion.optimizer": "nadam",
     },
     "lra": _FROZEN | {"prior.kind": "features", "prior.backbone": "dinov2_small", "diffusion.target": "neighbours"},
+    "classifier": _UNCORRECTED
+    | {"prior.backbone": "swin_tiny", "diffusion.denoiser": "none", "diffusion.encoder": "none"},
     "panel": _FROZEN
     | {
         "batch_size": 128,

@@ -8,6 +8,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from fbp_jax.core import cache
 from fbp_jax.core.errors import FbpError
 from fbp_jax.data.images.photos import find_photos
 from fbp_jax.engine import devices
@@ -15,7 +16,8 @@ from fbp_jax.models.weights import fetch_weights
 from fbp_jax.runs.run import Run
 from fbp_jax.runs.teacher import Teacher
 from fbp_jax.runs.training import run_training, warn_of
-from fbp_jax.settings.config import flatten
+from fbp_jax.runs.workdir import data_path
+from fbp_jax.settings.config import flatten, reads_photos
 from fbp_jax.settings.presets import STUDENT
 from fbp_jax.settings.resolve import resolve
 
@@ -29,6 +31,7 @@ _CHANGEABLE = (
 )
 
 
+@cache.job()
 def distil(
     run: Run,
     workdir: str | Path,
@@ -47,6 +50,9 @@ def distil(
     folder, overrides = Path(workdir).expanduser().absolute(), dict(overrides or {})
     if run.config.prior.kind != "ridge" or run.config.prior.teacher:
         raise FbpError("Only a run of --method panel can teach, and not one that was itself distilled.")
+    if not reads_photos(run.config):
+        raise FbpError("This run was trained on a file of features, so it has no backbone to teach with.")
+    run.config.data.path = data_path(run)
     if folder.exists() and folder.samefile(run.folder):
         raise FbpError("--workdir is the teacher's own folder. The student needs another.")
     if fixed := [key for key in overrides if not key.startswith(_CHANGEABLE)]:

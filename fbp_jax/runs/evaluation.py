@@ -33,7 +33,7 @@ from fbp_jax.runs.run import Run
 from fbp_jax.runs.run_data import RunData, Trait, load_data
 from fbp_jax.runs.scoring import warnings
 from fbp_jax.settings.config import reads_photos
-from fbp_jax.settings.data_source import FRAME, Data, data_keys
+from fbp_jax.settings.data_source import Data, data_keys
 from fbp_jax.settings.reading import items, joined
 
 log = logging.getLogger("fbp_jax")
@@ -49,6 +49,7 @@ def evaluate(
     """
     devices.start()
     config = run.config.copy_and_resolve_references()
+    config.data.path = workdir.data_path(run)
     if features and reads_photos(config):
         raise FbpError("This run was trained on photos, and is evaluated on photos. Leave out --features.")
     config.data.features = str(Path(features).expanduser().absolute()) if features else config.data.features
@@ -59,9 +60,7 @@ def evaluate(
         config.update_from_flattened_dict(data_keys(data) | {"data.review": ""})
         config.data.path = str(Path(config.data.path).expanduser().absolute())
     elif config.data.path and not Path(config.data.path).exists():
-        if not (Path(config.data.path).name == FRAME and (run.folder / workdir.FRAME_COPY).exists()):
-            raise FbpError(f"The run's data is no longer at {config.data.path}. Say where it is with --data PATH.")
-        config.data.path = str(run.folder / workdir.FRAME_COPY)
+        raise FbpError(f"The run's data is no longer at {config.data.path}. Say where it is with --data PATH.")
     config.data.read.update(read_options or {})
     extract, parts = functools.partial(cached_features, config, run.weights), run.traits
     models = {part.scale: build_model(config, part.scale) for part in parts}

@@ -113,7 +113,7 @@ def store_data(folder: Path, data: RunData) -> None:
             withdraw(stale)
             log.warning("%s was out of date and is removed. Make it again with `fbp audit` or `fbp report`.", stale)
     table = Path(run.config.data.path)
-    if table.name == FRAME and table.parent.parent == cache_dir() / "frames" and table.exists():
+    if (table.name == FRAME_COPY or table.parent.parent == cache_dir() / "frames") and table.is_file():
         with publishing(folder / FRAME_COPY) as scratch:  # The cache may drop the table, and `fbp eval` reads it again.
             shutil.copyfile(table, scratch)
     for part, (prepared, _, _) in zip(run.traits, data.traits, strict=True):
@@ -122,6 +122,12 @@ def store_data(folder: Path, data: RunData) -> None:
         hashes = {"files": prepared.file_hashes, "pixels": prepared.pixel_hashes}
         write_arrays(part.files / "hashes.npz", hashes | {"perceptual": prepared.perceptual_hashes})
         prepared.dataset.save(part.files / "dataset.npz")
+
+
+def data_path(run: Run) -> str:
+    """Where the run's data is to be read again. For a data frame that the cache has dropped, that is its own copy."""
+    path, copy = run.config.data.path, run.folder / FRAME_COPY
+    return str(copy) if Path(path).name in (FRAME, FRAME_COPY) and not Path(path).exists() and copy.exists() else path
 
 
 def is_current(run: Run, data: RunData) -> bool:

@@ -175,6 +175,12 @@ def test_changed_features_are_changed_data_and_reordered_ones_are_not(run, tmp_p
     assert "trained again" in caplog.text and (copy.folder / "earlier" / "run.json").exists()
 
 
+def test_a_single_feature_is_enough(tmp_path):
+    features = saved(tmp_path, features=VALUES[:, :1].round(1))  # Many images share a value, and are no copies.
+    run = fbp_jax.train(data=table(tmp_path), features=features, workdir=tmp_path / "run", overrides=ONE_SPLIT)
+    assert run.metrics["model"]["pearson"] > 0.9 and run.metrics["copies"] == 0
+
+
 def test_several_traits(tmp_path):
     votes, keys = table(tmp_path, traits=("warm", "bold")), ONE_SPLIT | {"data.read.traits": "all"}
     run = fbp_jax.train(data=votes, features=saved(tmp_path), workdir=tmp_path / "run", overrides=keys)

@@ -4,12 +4,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageCms
 
 from fbp_jax.data.drawing import draw_face
 from fbp_jax.data.images.faces import find_faces
 from fbp_jax.data.images.framing import Framing, frame, learn_framing
-from fbp_jax.data.images.photos import open_photo
+from fbp_jax.data.images.photos import open_photo, with_detail
 
 
 def portrait(seed, size=128):
@@ -167,3 +167,13 @@ def test_threads_agree_with_one_thread(framing):
     with ThreadPoolExecutor(4) as pool:
         together = list(pool.map(lambda picture: frame(picture, 32, framing), scenes))
     assert all(distance(one, frame(p, 32, framing)) == 0 for one, p in zip(together, scenes, strict=True))
+
+
+def test_converting_only_a_crops_colours_changes_none_of_its_pixels(tmp_path):
+    noise = np.random.default_rng(0).integers(0, 256, (40, 40, 3), np.uint8)
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    swapped = profile.replace(b"rXYZ", b"tXYZ").replace(b"gXYZ", b"rXYZ").replace(b"tXYZ", b"gXYZ")
+    Image.fromarray(noise).resize((1500, 1500)).save(tmp_path / "large.jpg", icc_profile=swapped)
+    photo, box = open_photo(tmp_path / "large.jpg"), np.array([100, 150, 300, 400])
+    whole, part = (np.asarray(with_detail(photo, 2, needed)) for needed in (None, box))
+    assert np.array_equal(whole[300:800, 200:600], part[300:800, 200:600]) and not np.array_equal(whole, part)

@@ -28,8 +28,7 @@ from fbp_jax.maths import novelty
 from fbp_jax.model import build_model
 from fbp_jax.parts.diffusion_model import DiffusionModel
 from fbp_jax.runs.folder import RunFolder
-from fbp_jax.settings.config import backbones, flatten, reads_photos
-from fbp_jax.settings.keys import trains_on_images
+from fbp_jax.settings.config import backbones, reads_photos
 
 Loaded = Framed | FbpError
 
@@ -115,7 +114,7 @@ class RunScorer:
         config = self._run.config
         if not reads_photos(config):
             return rescale(self._run.weights["backbone"], values)
-        if trains_on_images(flatten(config)):
+        if not self._frozen or any("image" in model.encoder_inputs for model in self._models.values()):
             raise FbpError("This run has a network that reads the photo itself, so features are not enough for it.")
         image = jax.ShapeDtypeStruct((1, config.data.image_size, config.data.image_size, 3), np.uint8)
         check_width(values, jax.eval_shape(functools.partial(extract, config), self._backbones, image).shape[1])

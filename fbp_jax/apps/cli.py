@@ -133,6 +133,19 @@ def predict(args: Namespace) -> int:
     return int(errors > 0)
 
 
+@command(
+    "export",
+    _RUN,
+    argument("--out", metavar="FILE.onnx_OR_FOLDER", required=True, help="a model for ONNX Runtime, or a run to share"),
+    argument("--precision", choices=("int8", "float32"), help="of an ONNX model's weights (default: int8)"),
+)
+def export(args: Namespace) -> None:
+    """Write the model alone, without any vote, rater's name or path."""
+    from fbp_jax.runs.export import export
+
+    print(f"Wrote {export(load(args.run), args.out, precision=args.precision)}")
+
+
 @command("audit", _RUN, argument("--out", metavar="FILE.csv", help="default: audit.csv in the run's folder"))
 def audit(args: Namespace) -> None:
     """Rank the training labels, the most doubtful first."""

@@ -4,15 +4,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import Field, dataclass, fields
 from typing import Any
 
-import flax.linen as nn
 from jax import Array
 
 from fbp_jax.core.errors import FbpError
-from fbp_jax.models.layers import IMAGENET_MEAN, IMAGENET_STD, exact_gelu, swiglu
+from fbp_jax.models.layers import IMAGENET_MEAN, IMAGENET_STD, exact_gelu, swiglu, tanh_gelu
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "gelu": exact_gelu,
-    "gelu_pytorch_tanh": nn.gelu,
+    "gelu_pytorch_tanh": tanh_gelu,
     "swiglu": swiglu,
 }
 # A config.json may leave out any value that equals transformers' default for its kind of model.

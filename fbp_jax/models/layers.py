@@ -27,10 +27,16 @@ def standardise(images: Array, mean: Sequence[float] = IMAGENET_MEAN, std: Seque
     return (images - jnp.array(mean)) / jnp.array(std)
 
 
+@ops.interceptable
 def exact_gelu(x: Array) -> Array:
     """JAX's own exact GELU goes through erfc, which is much slower on a CPU than erf."""
     wide = x.astype(jnp.float32)
     return (0.5 * wide * (1 + jax.lax.erf(wide * 0.5**0.5))).astype(x.dtype)
+
+
+@ops.interceptable
+def tanh_gelu(x: Array) -> Array:
+    return nn.gelu(x)
 
 
 def swiglu(x: Array) -> Array:

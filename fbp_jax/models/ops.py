@@ -4,6 +4,11 @@
 too; a CPU keeps those in float32, which is quicker there.
 """
 
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -16,6 +21,30 @@ from fbp_jax.models.cpu import forms, winograd
 _DEEP = 128  # channels
 _SMALL_MAP = 25  # pixels
 
+Operation = Callable[..., Array]
+_interceptor: ContextVar[Operation | None] = ContextVar("interceptor", default=None)
+
+
+@contextmanager
+def intercepting(interceptor: Operation) -> Iterator[None]:
+    """Within this block, a call of an `interceptable` operation becomes `interceptor(operation, *arguments)`."""
+    token = _interceptor.set(interceptor)
+    try:
+        yield
+    finally:
+        _interceptor.reset(token)
+
+
+def interceptable(operation: Operation) -> Operation:
+    """Marks an operation that an export takes whole, since other runtimes have their own quick form of it."""
+
+    @functools.wraps(operation)
+    def call(*arguments: object, **options: object) -> Array:
+        interceptor = _interceptor.get()
+        return (functools.partial(interceptor, operation) if interceptor else operation)(*arguments, **options)
+
+    return call
+
 
 def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
@@ -26,12 +55,14 @@ def activation_type(dtype: DTypeLike) -> DTypeLike:
     return jnp.float32 if on_cpu() else dtype
 
 
+@interceptable
 def matmul(x: Array, kernel: Array, dtype: DTypeLike) -> Array:
     """[..., C] @ [C, F]."""
     x, kernel = x.astype(activation_type(dtype)), kernel.astype(dtype)
     return forms.matmul(x, kernel) if on_cpu() else x @ kernel
 
 
+@interceptable
 def convolve(x: Array, kernel: Array, stride: int, padding: int, dtype: DTypeLike) -> Array:
     """Convolve x [B, H, W, C] with kernel [k, k, C, F], or depthwise with [k, k, 1, C]."""
     x, kernel = x.astype(activation_type(dtype)), kernel.astype(activation_type(dtype))
@@ -51,12 +82,14 @@ def convolve(x: Array, kernel: Array, stride: int, padding: int, dtype: DTypeLik
     return forms.lax_convolve(x, kernel, (stride, stride), [(padding, padding)] * 2, feature_group_count=groups)
 
 
+@interceptable
 def max_pool(x: Array, size: int, stride: int, padding: int) -> Array:
     if on_cpu():
         return forms.max_pool(x, size, stride, padding)
     return nn.max_pool(x, (size, size), (stride, stride), ((padding, padding),) * 2)
 
 
+@interceptable
 def attend(query: Array, key: Array, value: Array, heads: int, dtype: DTypeLike, bias: Array | None = None) -> Array:
     """Scaled dot-product attention, on and to [B, N, heads * d].
 

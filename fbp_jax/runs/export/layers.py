@@ -1,0 +1,57 @@
+"""The networks' whole operations, as ONNX's operators in float32."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fbp_jax.runs.export.graph import Graph, Node, Value, op
+from fbp_jax.runs.export.primitives import on_map
+
+
+def lower(graph: Graph) -> Graph:
+    """The same with ONNX's operators alone."""
+
+    def change(_: Node, node: Node) -> Node:
+        if node.op == "Scan":
+            return replace(node, attributes={**node.attributes, "body": lower(node.attributes["body"])})
+        return _LAYERS[node.op](*node.inputs, **node.attributes) if node.op in _LAYERS else node
+
+    return graph.rewritten(change)
+
+
+def _convolve(x: Value, kernel: Value, bias: Value, *, stride: int, padding: int, **_: Any) -> Node:
+    groups, order = x.shape[-1] // kernel.shape[2], (3, 2, 0, 1)
+    kernel = kernel.transpose(order) if isinstance(kernel, np.ndarray) else op("Transpose", kernel, perm=order)
+    return on_map("Conv", x, kernel, bias, strides=[stride] * 2, pads=[padding] * 4, group=groups)
+
+
+def _max_pool(x: Value, *, size: int, stride: int, padding: int) -> Node:
+    return on_map("MaxPool", x, kernel_shape=[size] * 2, strides=[stride] * 2, pads=[padding] * 4)
+
+
+def _attend(query: Value, key: Value, value: Value, bias: Value | None = None, *, heads: int, **_: Any) -> Node:
+    batch, tokens, width = query.shape
+
+    def by_head(x: Value, order: tuple[int, ...] = (0, 2, 1, 3)) -> Node:
+        return op("Transpose", op("Reshape", x, (batch, -1, heads, width // heads)), perm=order)
+
+    import os
+    if os.environ.get("MHA"):
+        return op("MultiHeadAttention", query, key, value, num_heads=heads, domain="com.microsoft")
+    scores = op("Mul", op("MatMul", by_head(query), by_head(key, (0, 2, 3, 1))), (width // heads) ** -0.5)
+    if bias is not None:
+        scores = op("Add", scores, op("Tile", bias, (batch // bias.shape[0], 1, 1, 1)))
+    mixed = op("MatMul", op("Softmax", scores, axis=-1), by_head(value))
+    return op("Reshape", op("Transpose", mixed, perm=(0, 2, 1, 3)), (batch, tokens, width))
+
+
+_LAYERS: dict[str, Any] = {
+    "matmul": lambda x, kernel, bias, **_: op("Add", op("MatMul", x, kernel), bias),
+    "convolve": _convolve,
+    "max_pool": _max_pool,
+    "attend": _attend,
+    "layer_norm": lambda *inputs, epsilon: op("LayerNormalization", *inputs, epsilon=epsilon),
+    "exact_gelu": lambda x: op("Gelu", x),
+    "tanh_gelu": lambda x: op("Gelu", x, approximate="tanh"),
+}

@@ -51,6 +51,18 @@ class RunFolder:
         return self.record["finished"]
 
     @property
+    def exported(self) -> bool:
+        """Whether it is a model alone, as `fbp export` writes it."""
+        return self.record.get("exported", False)
+
+    def require_ratings(self) -> None:
+        if self.exported:
+            raise FbpError(
+                f"{self.folder} is an exported model, which only scores photos. It has no votes or results, "
+                "so use the run that it was exported from."
+            )
+
+    @property
     def trait(self) -> str:
         """Its name, if this is one of several."""
         return self.record["trait"] if self._whole else ""
@@ -140,6 +152,8 @@ class RunFolder:
         return self._read("metrics.jsonl", lambda path: [*map(json.loads, path.read_bytes().splitlines())])
 
     def _read(self, name: str, reader: Callable[[Path], T]) -> T:
+        if name != "weights.npz":
+            self.require_ratings()
         path = (self.files if name.endswith(".npz") else self.folder) / name
         if "traits" in self.record and name.endswith(".npz") and name != "split.npz":
             raise FbpError("This run has several traits. Each of `run.traits` has its own ratings and outputs.")

@@ -7,8 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
+import onnxruntime
 from onnx import helper, numpy_helper
 
+from fbp_jax.core.errors import FbpError
+
+PRODUCER = "fbp-jax"
+_MOST_BYTES = 2_100_000_000  # of a protocol buffer
 _OPSET, _IR_VERSION = 20, 9  # the first with Gelu
 
 
@@ -17,7 +22,7 @@ class Node:
     """An operator and its result. Operators in lower case are ours, and the others are ONNX's."""
 
     op: str
-    inputs: tuple["Value", ...] = ()
+    inputs: tuple[Any, ...] = ()  # each a `Value`
     attributes: Mapping[str, Any] = field(default_factory=dict)
     shape: tuple[Any, ...] = ()  # known for what JAX traced, and for a graph's inputs and outputs
     dtype: Any = np.float32
@@ -89,10 +94,24 @@ def element_type(dtype: Any) -> int:
 
 def to_model(graph: Graph, names: Sequence[str] = ()) -> onnx.ModelProto:
     """`names` are for the inputs and then the outputs. Everything else is known by a number alone."""
+    if _bytes(graph) > _MOST_BYTES:
+        raise FbpError("This model's float32 weights exceed ONNX's limit of 2 GB. Export it to a folder instead.")
     opsets = [helper.make_opsetid("", _OPSET), helper.make_opsetid("com.microsoft", 1)]
-    model = helper.make_model(onnx.GraphProto(), opset_imports=opsets, ir_version=_IR_VERSION, producer_name="fbp-jax")
+    model = helper.make_model(onnx.GraphProto(), opset_imports=opsets, ir_version=_IR_VERSION, producer_name=PRODUCER)
     _write(graph, model.graph, model.graph, map(str, itertools.count()), names)
     return model
+
+
+def evaluate(model: str | bytes, images: np.ndarray) -> list[np.ndarray]:
+    """The outputs of a model's file, or of its contents."""
+    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+    return session.run(None, {session.get_inputs()[0].name: images})
+
+
+def _bytes(graph: Graph) -> int:
+    nodes = graph.nodes()
+    own = sum(value.nbytes for node in nodes for value in node.inputs if not isinstance(value, Node))
+    return own + sum(_bytes(node.attributes["body"]) for node in nodes if node.op == "Scan")
 
 
 def _write(

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fbp_jax.runs.export.graph import Graph, Node, Value, op
-from fbp_jax.runs.export.primitives import on_map
+from fbp_jax.runs.export.primitives import on_map, transpose
 
 
 def lower(graph: Graph) -> Graph:
@@ -20,10 +20,13 @@ def lower(graph: Graph) -> Graph:
     return graph.rewritten(change)
 
 
-def _convolve(x: Value, kernel: Value, bias: Value, *, stride: int, padding: int, **_: Any) -> Node:
-    groups, order = x.shape[-1] // kernel.shape[2], (3, 2, 0, 1)
-    kernel = kernel.transpose(order) if isinstance(kernel, np.ndarray) else op("Transpose", kernel, perm=order)
+def convolution(x: Value, kernel: Value, bias: Value, *, groups: int, stride: int, padding: int, **_: Any) -> Node:
+    """Of a map [B, H, W, C], with a kernel in ONNX's order: [F, C / groups, k, k]."""
     return on_map("Conv", x, kernel, bias, strides=[stride] * 2, pads=[padding] * 4, group=groups)
+
+
+def _convolve(x: Value, kernel: Value, bias: Value, **settings: Any) -> Node:
+    return convolution(x, transpose(kernel, (3, 2, 0, 1)), bias, groups=x.shape[-1] // kernel.shape[2], **settings)
 
 
 def _max_pool(x: Value, *, size: int, stride: int, padding: int) -> Node:

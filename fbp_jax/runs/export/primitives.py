@@ -1,4 +1,4 @@
-"""JAX's primitives in ONNX's operators. Each rule takes the primitive's inputs and parameters."""
+"""JAX's primitives in ONNX's operators. A rule takes the inputs and parameters, and its `result`'s shape."""
 
 import functools
 import math
@@ -20,11 +20,11 @@ _ALIKE = {
 # fmt: on
 
 
-def _reshape(x: Value, shape: Sequence[int]) -> Value:
-    return x.reshape(shape) if isinstance(x, np.ndarray) else op("Reshape", x, shape)
+def reshape(x: Value, shape: Sequence[int]) -> Value:
+    return x.reshape(shape) if isinstance(x, np.ndarray) else replace(op("Reshape", x, shape), shape=(*shape,), dtype=x.dtype)
 
 
-def _transpose(x: Value, order: Sequence[int]) -> Value:
+def transpose(x: Value, order: Sequence[int]) -> Value:
     if [*order] == sorted(order):
         return x
     return x.transpose(order) if isinstance(x, np.ndarray) else op("Transpose", x, perm=order)
@@ -33,12 +33,10 @@ def _transpose(x: Value, order: Sequence[int]) -> Value:
 def _arithmetic(name: str, x: Value, y: Value, **_: Any) -> Node:
     """Add or Mul. A constant for each channel of a layer, such as a bias or a BatchNorm, joins the layer's weights."""
     layer, other = (y, x) if isinstance(x, np.ndarray) else (x, y)
-    is_layer = isinstance(layer, Node) and layer.op in ("matmul", "convolve")
-    if not (is_layer and isinstance(other, np.ndarray) and other.shape[-1:] in ((), layer.shape[-1:])):
+    if not (isinstance(layer, Node) and layer.op in ("matmul", "convolve") and isinstance(other, np.ndarray)):
         return op(name, x, y)
-    if math.prod(other.shape[:-1]) > 1:
+    if other.shape != (*[1] * (other.ndim - 1), layer.shape[-1]) or isinstance(layer.inputs[1], Node):
         return op(name, x, y)
-    assert isinstance(layer, Node)
     (source, kernel, bias), each = layer.inputs, other.ravel()
     return replace(layer, inputs=(source, kernel, bias + each) if name == "Add" else (source, kernel * each, bias * each))
 
@@ -50,7 +48,7 @@ def _maximum(x: Value, y: Value, **_: Any) -> Node:
 
 def _broadcast(x: Value, *, shape: Sequence[int], broadcast_dimensions: Sequence[int], **_: Any) -> Value:
     sizes = dict(zip(broadcast_dimensions, x.shape, strict=True))
-    aligned = _reshape(x, [sizes.get(axis, 1) for axis in range(len(shape))])
+    aligned = reshape(x, [sizes.get(axis, 1) for axis in range(len(shape))])
     return aligned if math.prod(shape) == math.prod(x.shape) else op("Expand", aligned, shape)
 
 
@@ -59,9 +57,9 @@ def _dot(x: Value, y: Value, *, dimension_numbers: Any, result: Sequence[int], *
         free = [axis for axis in range(len(value.shape)) if axis not in (*summed, *batch)]
         groups = [batch, *[free, summed][::side]]
         sizes = [math.prod(value.shape[axis] for axis in group) for group in groups]
-        return _reshape(_transpose(value, [axis for group in groups for axis in group]), sizes[not batch :])
+        return reshape(transpose(value, [axis for group in groups for axis in group]), sizes[not batch :])
 
-    return _reshape(op("MatMul", *map(as_matrices, (x, y), *dimension_numbers, (1, -1))), result)
+    return reshape(op("MatMul", *map(as_matrices, (x, y), *dimension_numbers, (1, -1))), result)
 
 
 def _slice(x: Value, *, start_indices: Any, limit_indices: Any, strides: Any, **_: Any) -> Node:
@@ -81,16 +79,13 @@ def _dynamic_slice(x: Value, *starts: Value, slice_sizes: Sequence[int], **_: An
     return x
 
 
-def _gather(x: Value, indices: Value, **parameters: Any) -> Node:
+def _gather(x: Value, indices: Value, *, result: Sequence[int], **parameters: Any) -> Node:
+    """JAX gathers the elements' own numbers, which tells where each of the results comes from."""
     if isinstance(indices, Node):
         return op("unknown", x, name="gather at computed places")
     places = np.arange(math.prod(x.shape), dtype=np.int32).reshape(x.shape)
-    taken = lax.gather_p.bind(places, indices, **parameters_of(parameters) | {"fill_value": 0})
-    return op("Gather", _reshape(x, [-1]), np.asarray(taken))
-
-
-def parameters_of(parameters: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in parameters.items() if key != "result"}
+    taken = lax.gather_p.bind(places, indices, **parameters | {"fill_value": 0})
+    return op("Gather", reshape(x, [-1]), np.asarray(taken))
 
 
 def _pad(x: Value, fill: Value, *, padding_config: Any, **_: Any) -> Node:
@@ -99,7 +94,6 @@ def _pad(x: Value, fill: Value, *, padding_config: Any, **_: Any) -> Node:
 
 
 def _window_sum(x: Value, *, window_dimensions: Any, window_strides: Any, padding: Any, **_: Any) -> Node:
-    """Every axis counts as one of space, behind a batch and a channel of one."""
     if len(x.shape) != 4 or window_dimensions[0] * window_dimensions[3] > 1:
         return op("unknown", x, name="a sum over windows that are not in a feature map")
     window, pads = window_dimensions[1:3], np.transpose(padding[1:3]).ravel().tolist()
@@ -109,7 +103,7 @@ def _window_sum(x: Value, *, window_dimensions: Any, window_strides: Any, paddin
 
 def on_map(name: str, x: Value, *others: Value, **attributes: Any) -> Node:
     """An operator that wants channels first, on a map [B, H, W, C]. A runtime cancels neighbouring transposes."""
-    return op("Transpose", op(name, _transpose(x, (0, 3, 1, 2)), *others, **attributes), perm=(0, 2, 3, 1))
+    return op("Transpose", op(name, transpose(x, (0, 3, 1, 2)), *others, **attributes), perm=(0, 2, 3, 1))
 
 
 def _cast(x: Value, dtype: Any) -> Node:
@@ -133,7 +127,7 @@ def _select(which: Value, *cases: Value, **_: Any) -> Node:
 RULES: dict[str, Callable[..., Any]] = {
     **{primitive: lambda *xs, name=name, **_: op(name, *xs) for primitive, name in _ALIKE.items()},
     **dict.fromkeys(("copy", "stop_gradient", "sharding_constraint"), lambda x, **_: x),
-    **dict.fromkeys(("reshape", "squeeze"), lambda x, result, **_: _reshape(x, result)),
+    **dict.fromkeys(("reshape", "squeeze"), lambda x, result, **_: reshape(x, result)),
     "add": functools.partial(_arithmetic, "Add"),
     "argmax": lambda x, axes, index_dtype, **_: _cast(op("ArgMax", x, axis=axes[0], keepdims=0), index_dtype),
     "broadcast_in_dim": _broadcast,
@@ -160,5 +154,5 @@ RULES: dict[str, Callable[..., Any]] = {
     "split": _split,
     "square": lambda x, **_: op("Mul", x, x),
     "stack": lambda *xs, axis, **_: op("Concat", *(op("Unsqueeze", x, [axis]) for x in xs), axis=axis),
-    "transpose": lambda x, permutation, **_: _transpose(x, permutation),
+    "transpose": lambda x, permutation, **_: transpose(x, permutation),
 }

@@ -1,6 +1,5 @@
 """A JAX function as a `Graph`. Whatever does not depend on the input is worked out now, and becomes a constant."""
 
-import functools
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -15,7 +14,7 @@ from jax.extend import core
 from fbp_jax.core.errors import FbpError
 from fbp_jax.models import ops
 from fbp_jax.runs.export.graph import Graph, Node, Value, op, scan
-from fbp_jax.runs.export.primitives import RULES
+from fbp_jax.runs.export.primitives import RULES, reshape
 
 # Stands for a whole operation of a network, which `layers.py` turns into ONNX's operators.
 _LAYER = core.Primitive("layer")
@@ -115,10 +114,8 @@ def _scan(equation: Any, inputs: list[Value]) -> list[Value]:
     parameters = equation.params
     program, fixed, carried = parameters["jaxpr"], parameters["num_consts"], parameters["num_carry"]
     if parameters["length"] == 1:
-        rows = [RULES["squeeze"](x, result=x.shape[1:]) for x in inputs[fixed + carried :]]
-        rows = [replace(row, shape=x.shape[1:], dtype=x.dtype) if isinstance(row, Node) else row for row, x in zip(rows, inputs[fixed + carried :], strict=True)]
-        found = _follow(program, [*inputs[: fixed + carried], *rows])
-        return [*found[:carried], *(RULES["reshape"](x, result=(1, *x.shape)) for x in found[carried:])]
+        found = _follow(program, [*inputs[: fixed + carried], *(reshape(x, x.shape[1:]) for x in inputs[fixed + carried :])])
+        return [*found[:carried], *(reshape(x, (1, *x.shape)) for x in found[carried:])]
     if parameters["reverse"]:
         return [op("unknown", name="scan in reverse") for _ in equation.outvars]
     # Constants go into the body. Computed values that the steps share are carried from one to the next, unchanged.

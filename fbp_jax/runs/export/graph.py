@@ -14,7 +14,7 @@ from fbp_jax.core.errors import FbpError
 
 PRODUCER = "fbp-jax"
 _MOST_BYTES = 2_100_000_000  # of a protocol buffer
-_OPSET, _IR_VERSION = 20, 9  # the first with Gelu
+_OPSET, _IR_VERSION = 23, 11  # the first with Attention
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +96,7 @@ def to_model(graph: Graph, names: Sequence[str] = ()) -> onnx.ModelProto:
     """`names` are for the inputs and then the outputs. Everything else is known by a number alone."""
     if _bytes(graph) > _MOST_BYTES:
         raise FbpError("This model's float32 weights exceed ONNX's limit of 2 GB. Export it to a folder instead.")
-    opsets = [helper.make_opsetid("", _OPSET), helper.make_opsetid("com.microsoft", 1)]
+    opsets = [helper.make_opsetid("", _OPSET)]
     model = helper.make_model(onnx.GraphProto(), opset_imports=opsets, ir_version=_IR_VERSION, producer_name=PRODUCER)
     _write(graph, model.graph, model.graph, map(str, itertools.count()), names)
     return model

@@ -3,8 +3,6 @@
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from fbp_jax.runs.export.graph import Graph, Node, Value, op
 from fbp_jax.runs.export.primitives import on_map, transpose
 
@@ -34,19 +32,8 @@ def _max_pool(x: Value, *, size: int, stride: int, padding: int) -> Node:
 
 
 def _attend(query: Value, key: Value, value: Value, bias: Value | None = None, *, heads: int, **_: Any) -> Node:
-    batch, tokens, width = query.shape
-
-    def by_head(x: Value, order: tuple[int, ...] = (0, 2, 1, 3)) -> Node:
-        return op("Transpose", op("Reshape", x, (batch, -1, heads, width // heads)), perm=order)
-
-    import os
-    if os.environ.get("MHA"):
-        return op("MultiHeadAttention", query, key, value, num_heads=heads, domain="com.microsoft")
-    scores = op("Mul", op("MatMul", by_head(query), by_head(key, (0, 2, 3, 1))), (width // heads) ** -0.5)
-    if bias is not None:
-        scores = op("Add", scores, op("Tile", bias, (batch // bias.shape[0], 1, 1, 1)))
-    mixed = op("MatMul", op("Softmax", scores, axis=-1), by_head(value))
-    return op("Reshape", op("Transpose", mixed, perm=(0, 2, 1, 3)), (batch, tokens, width))
+    masks = [] if bias is None else [op("Tile", bias, (query.shape[0] // bias.shape[0], 1, 1, 1))]
+    return op("Attention", query, key, value, *masks, q_num_heads=heads, kv_num_heads=heads)
 
 
 _LAYERS: dict[str, Any] = {

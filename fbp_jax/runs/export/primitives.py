@@ -21,7 +21,11 @@ _ALIKE = {
 
 
 def reshape(x: Value, shape: Sequence[int]) -> Value:
-    return x.reshape(shape) if isinstance(x, np.ndarray) else replace(op("Reshape", x, shape), shape=(*shape,), dtype=x.dtype)
+    return (
+        x.reshape(shape)
+        if isinstance(x, np.ndarray)
+        else replace(op("Reshape", x, shape), shape=(*shape,), dtype=x.dtype)
+    )
 
 
 def transpose(x: Value, order: Sequence[int]) -> Value:
@@ -38,7 +42,9 @@ def _arithmetic(name: str, x: Value, y: Value, **_: Any) -> Node:
     if other.shape != (*[1] * (other.ndim - 1), layer.shape[-1]) or isinstance(layer.inputs[1], Node):
         return op(name, x, y)
     (source, kernel, bias), each = layer.inputs, other.ravel()
-    return replace(layer, inputs=(source, kernel, bias + each) if name == "Add" else (source, kernel * each, bias * each))
+    return replace(
+        layer, inputs=(source, kernel, bias + each) if name == "Add" else (source, kernel * each, bias * each)
+    )
 
 
 def _maximum(x: Value, y: Value, **_: Any) -> Node:

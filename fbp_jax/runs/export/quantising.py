@@ -1,7 +1,7 @@
 """A network's layers in 8 bits. The heads, the ridge and the denoiser's steps stay in float32.
 
 A transformer's products round their inputs as each photo comes. A ReLU network's convolutions round theirs to
-fixed steps. Any other large layer only stores its weights in 8 bits.
+fixed steps. Any other large layer works in float32, and stores its weights in float16.
 """
 
 import math
@@ -9,13 +9,16 @@ from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from fbp_jax.runs.export.graph import Graph, Node, Value, element_type, evaluate, for_batches, op, to_model
-from fbp_jax.runs.export.integer_products import integer_product, round_weights
+from fbp_jax.runs.export.integer_products import integer_product
 from fbp_jax.runs.export.layers import convolution, lower
+from fbp_jax.runs.export.rounding import round_weights
 
 _FEWEST_WEIGHTS = 4096  # A smaller layer has nothing to gain.
 _FEWEST_CHANNELS = 8  # A layer that reads pixels, or each channel alone, suffers most from rounding.
+_MOST_WINDOWS = 4096
 _HEADROOM = 1.5  # times the largest activation that the pictures cause
 
 
@@ -32,7 +35,7 @@ def quantise(graph: Graph, pictures: np.ndarray) -> Graph:
         if old in products:
             node = integer_product(node, seen[old.inputs[0]])
         elif old in convolutions:
-            node = _integer_convolution(node, grids[old.inputs[0]][0])
+            node = _integer_convolution(node, seen[old.inputs[0]], grids[old.inputs[0]][0])
         elif old in layers:
             node = _stored_small(node)
         return op("DequantizeLinear", op("QuantizeLinear", node, *grids[old]), *grids[old]) if old in grids else node
@@ -46,7 +49,9 @@ def _is_large_layer(node: Node) -> bool:
 
 
 def _is_rectified(value: Value) -> bool:
-    return isinstance(value, Node) and (value.op == "Relu" or (value.op == "max_pool" and _is_rectified(value.inputs[0])))
+    return isinstance(value, Node) and (
+        value.op == "Relu" or (value.op == "max_pool" and _is_rectified(value.inputs[0]))
+    )
 
 
 def _around(convolutions: list[Node], nodes: list[Node]) -> list[Value]:
@@ -75,12 +80,17 @@ def _grid(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.array(_HEADROOM * (high - low) / 255, np.float32), np.array(round(255 * low / (low - high)), np.uint8)
 
 
-def _integer_convolution(node: Node, input_step: np.ndarray) -> Node:
+def _integer_convolution(node: Node, seen: np.ndarray, input_step: np.ndarray) -> Node:
     x, kernel, bias = node.inputs
+    size, _, channels, features = kernel.shape
+    padded = np.pad(seen.reshape(-1, *seen.shape[-3:]), [(0, 0), *[(node.attributes["padding"],) * 2] * 2, (0, 0)])
+    windows = sliding_window_view(padded, (size, size, channels), (1, 2, 3))
+    stride = 1 + math.isqrt(math.prod(windows.shape[:3]) // _MOST_WINDOWS)
+    windows = windows[:, ::stride, ::stride, ::channels].reshape(-1, size * size * channels)
     # A channel whose weights have all but vanished needs a step in which its bias still fits 32 bits.
-    whole, steps = round_weights(kernel, finest=np.abs(bias) / input_step / 2**30)
+    whole, steps = round_weights(kernel.reshape(-1, features), windows, finest=np.abs(bias) / input_step / 2**30)
     unit, zeros = input_step * steps, np.zeros(len(steps), np.int8)
-    weights = op("DequantizeLinear", whole.transpose(3, 2, 0, 1), steps, zeros, axis=0)
+    weights = op("DequantizeLinear", whole.reshape(kernel.shape).transpose(3, 2, 0, 1), steps, zeros, axis=0)
     offsets = op("DequantizeLinear", np.round(bias / unit).astype(np.int32), unit, axis=0)
     return convolution(x, weights, offsets, groups=x.shape[-1] // kernel.shape[2], **node.attributes)
 
@@ -88,6 +98,5 @@ def _integer_convolution(node: Node, input_step: np.ndarray) -> Node:
 def _stored_small(node: Node) -> Node:
     """ONNX Runtime turns these weights back into float32 as it loads them."""
     x, kernel, bias = node.inputs
-    whole, steps = round_weights(kernel, in_pairs=False)
-    restored = op("Mul", op("Cast", whole, to=element_type(np.float32)), steps)
+    restored = op("Cast", kernel.astype(np.float16), to=element_type(np.float32))
     return replace(node, inputs=(x, replace(restored, shape=kernel.shape), bias))

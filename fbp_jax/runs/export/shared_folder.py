@@ -61,7 +61,9 @@ def _config(run: Run) -> dict[str, Any]:
     def is_private(key: str, value: Any) -> bool:
         if key not in KEYS:
             return not isinstance(value, int | float)
-        return key == "name" or (key.startswith("data.") and isinstance(KEYS[key].default, str) and not KEYS[key].choices)
+        return key == "name" or (
+            key.startswith("data.") and isinstance(KEYS[key].default, str) and not KEYS[key].choices
+        )
 
     values = {key: value for key, value in flatten(run.config).items() if not is_private(key, value)}
     for key in ("prior.weights", "prior.second_weights"):

@@ -114,7 +114,9 @@ def _scan(equation: Any, inputs: list[Value]) -> list[Value]:
     parameters = equation.params
     program, fixed, carried = parameters["jaxpr"], parameters["num_consts"], parameters["num_carry"]
     if parameters["length"] == 1:
-        found = _follow(program, [*inputs[: fixed + carried], *(reshape(x, x.shape[1:]) for x in inputs[fixed + carried :])])
+        found = _follow(
+            program, [*inputs[: fixed + carried], *(reshape(x, x.shape[1:]) for x in inputs[fixed + carried :])]
+        )
         return [*found[:carried], *(reshape(x, (1, *x.shape)) for x in found[carried:])]
     if parameters["reverse"]:
         return [op("unknown", name="scan in reverse") for _ in equation.outvars]

@@ -61,7 +61,7 @@ class Graph(NamedTuple):
         return Graph(self.inputs, current(self.outputs))
 
 
-def op(name: str, *inputs: Any, **attributes: Any) -> Node:
+def op(name: str, /, *inputs: Any, **attributes: Any) -> Node:
     """A node. Among its inputs, a float stands for a float32 constant, and a list or tuple for int64 ones."""
 
     def value(given: Any) -> Value:

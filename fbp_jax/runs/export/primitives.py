@@ -86,9 +86,11 @@ def _dynamic_slice(x: Value, *starts: Value, slice_sizes: Sequence[int], **_: An
 
 
 def _gather(x: Value, indices: Value, *, result: Sequence[int], **parameters: Any) -> Node:
-    """JAX gathers the elements' own numbers, which tells where each of the results comes from."""
     if isinstance(indices, Node):
+        if len(x.shape) == 1 and indices.shape == (*result, 1):
+            return op("Gather", x, reshape(indices, result))
         return op("unknown", x, name="gather at computed places")
+    # JAX gathers the elements' own numbers, which tells where each result comes from.
     places = np.arange(math.prod(x.shape), dtype=np.int32).reshape(x.shape)
     taken = lax.gather_p.bind(places, indices, **parameters | {"fill_value": 0})
     return op("Gather", reshape(x, [-1]), np.asarray(taken))
@@ -160,5 +162,6 @@ RULES: dict[str, Callable[..., Any]] = {
     "split": _split,
     "square": lambda x, **_: op("Mul", x, x),
     "stack": lambda *xs, axis, **_: op("Concat", *(op("Unsqueeze", x, [axis]) for x in xs), axis=axis),
+    "unstack": lambda x, axis, **_: [op("Gather", x, place, axis=axis) for place in range(x.shape[axis])],
     "transpose": lambda x, permutation, **_: transpose(x, permutation),
 }

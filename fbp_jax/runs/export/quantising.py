@@ -1,7 +1,7 @@
 """A network's layers in 8 bits. The heads, the ridge and the denoiser's steps stay in float32.
 
-A transformer's products round their inputs as each photo comes. A ReLU network's convolutions round theirs to
-fixed steps. Any other large layer works in float32, and stores its weights in float16.
+A transformer's products round their inputs as each photo comes. A ReLU network's deep convolutions round theirs
+to fixed steps. Any other large layer works in float32, and stores its weights in float16.
 """
 
 import math
@@ -18,7 +18,8 @@ from fbp_jax.runs.export.rounding import round_weights
 
 _FEWEST_WEIGHTS = 4096  # A smaller layer has nothing to gain.
 _FEWEST_CHANNELS = 8  # A layer that reads pixels, or each channel alone, suffers most from rounding.
-_MOST_WINDOWS = 4096
+_DEEP = 128  # channels. In the narrower, first layers, rounding hurts several times as much.
+_MOST_WINDOWS = 4096  # of a convolution's inputs, to guide the rounding of its weights
 _HEADROOM = 1.5  # times the largest activation that the pictures cause
 
 
@@ -26,7 +27,7 @@ def quantise(graph: Graph, pictures: np.ndarray) -> Graph:
     nodes = graph.nodes()
     layers = [node for node in nodes if _is_large_layer(node)]
     products = [node for node in layers if node.op == "matmul" and math.prod(node.shape[:-1]) > 1]
-    convolutions = [node for node in layers if node.op == "convolve" and _is_rectified(node.inputs[0])]
+    convolutions = [node for node in layers if _is_deep_after_relu(node)]
     maps = _around(convolutions, nodes)
     seen = _activations(graph, [*maps, *(node.inputs[0] for node in products)], pictures)
     grids = {node: _grid(seen[node]) for node in maps}
@@ -48,10 +49,8 @@ def _is_large_layer(node: Node) -> bool:
     return isinstance(kernel, np.ndarray) and kernel.size >= _FEWEST_WEIGHTS and kernel.shape[-2] >= _FEWEST_CHANNELS
 
 
-def _is_rectified(value: Value) -> bool:
-    return isinstance(value, Node) and (
-        value.op == "Relu" or (value.op == "max_pool" and _is_rectified(value.inputs[0]))
-    )
+def _is_deep_after_relu(layer: Node) -> bool:
+    return layer.op == "convolve" and layer.inputs[0].op == "Relu" and layer.shape[-1] >= _DEEP
 
 
 def _around(convolutions: list[Node], nodes: list[Node]) -> list[Value]:

@@ -111,21 +111,22 @@ def _interpolate(x: jax.Array, knots: jax.Array, heights: jax.Array) -> jax.Arra
 
 
 def _scan(equation: Any, inputs: list[Value]) -> list[Value]:
-    parameters = equation.params
-    program, fixed, carried = parameters["jaxpr"], parameters["num_consts"], parameters["num_carry"]
-    if parameters["length"] == 1:
-        found = _follow(
-            program, [*inputs[: fixed + carried], *(reshape(x, x.shape[1:]) for x in inputs[fixed + carried :])]
-        )
+    # The inputs are fixed, carried or scanned, in that order. Shapes tell them apart in every version of JAX.
+    program = equation.params["jaxpr"]
+    body = getattr(program, "jaxpr", program)
+    whole, carried = (
+        sum(outer.aval.shape == inner.aval.shape for outer, inner in zip(*sides, strict=True))
+        for sides in ((equation.invars, body.invars), (equation.outvars, body.outvars))
+    )
+    fixed, start, scanned = inputs[: whole - carried], inputs[whole - carried : whole], inputs[whole:]
+    if equation.params["length"] == 1:
+        found = _follow(program, [*fixed, *start, *(reshape(x, x.shape[1:]) for x in scanned)])
         return [*found[:carried], *(reshape(x, (1, *x.shape)) for x in found[carried:])]
-    if parameters["reverse"]:
+    if equation.params["reverse"]:
         return [op("unknown", name="scan in reverse") for _ in equation.outvars]
     # Constants go into the body. Computed values that the steps share are carried from one to the next, unchanged.
-    inner = [
-        value if place < fixed and not isinstance(value, Node) else Node("input", shape=aval.shape, dtype=aval.dtype)
-        for place, (value, aval) in enumerate(zip(inputs, program.in_avals, strict=True))
-    ]
-    shared = [value for value in inner[:fixed] if isinstance(value, Node)]
-    body = _checked(Graph([x for x in inner if isinstance(x, Node)], [*shared, *_follow(program, inner)]))
-    start = [*(value for value in inputs[:fixed] if isinstance(value, Node)), *inputs[fixed : fixed + carried]]
-    return [*scan(body, start, inputs[fixed + carried :])[len(shared) :]]
+    arguments: list[Value] = [Node("input", shape=x.aval.shape, dtype=x.aval.dtype) for x in body.invars]
+    arguments[: len(fixed)] = (new if isinstance(x, Node) else x for x, new in zip(fixed, arguments, strict=False))
+    own, shared = [x for x in arguments if isinstance(x, Node)], [x for x in fixed if isinstance(x, Node)]
+    step = _checked(Graph(own, [*own[: len(shared)], *_follow(program, arguments)]))
+    return [*scan(step, [*shared, *start], scanned)[len(shared) :]]

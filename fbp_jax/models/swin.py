@@ -44,7 +44,7 @@ class WindowAttention(nn.Module):
             # The roll brings the first rows and columns round beside the last, which are not their neighbours.
             wrapped = np.indices(x.shape[1:3]).transpose(1, 2, 0) >= np.array(x.shape[1:3]) - shift
             wrapped = into_windows(wrapped[None])
-            bias += _MASKED * (wrapped[:, None, :, None] != wrapped[:, None, None]).any(-1).astype(np.float32)
+            bias = bias + _MASKED * (wrapped[:, None, :, None] != wrapped[:, None, None]).any(-1).astype(np.float32)
 
         mixed = Attention(self.heads, dtype=self.dtype, name="windows")(into_windows(x), bias)
         mixed = rearrange(mixed, "(b h w) (i j) f -> b (h i) (w j) f", b=len(x), h=x.shape[1] // rows, i=rows)

@@ -117,6 +117,7 @@ def _bytes(graph: Graph) -> int:
 def _write(
     graph: Graph, proto: onnx.GraphProto, top: onnx.GraphProto, numbers: Iterator[str], names: Sequence[str] = ()
 ) -> None:
+    """Fill `proto`, which is the `top` graph or the body of a loop in it."""
     given = itertools.chain(names, numbers)
     results = {id(node): [next(given)] for node in graph.inputs}
     outputs = [next(given) for _ in graph.outputs]
@@ -124,7 +125,8 @@ def _write(
     def name(value: Value) -> str:
         if id(value) not in results:
             results[id(value)] = [next(numbers)]
-            top.initializer.append(numpy_helper.from_array(np.asarray(value), results[id(value)][0]))
+            home = proto if value.dtype == np.int64 else top  # ONNX infers shapes only from a graph's own constants.
+            home.initializer.append(numpy_helper.from_array(np.asarray(value), results[id(value)][0]))
         return results[id(value)][0]
 
     for node in graph.nodes():

@@ -36,11 +36,8 @@ def integer_product(node: Node, seen: np.ndarray) -> Node:
 
     rotation = _rotation(math.gcd(_BLOCK, len(kernel)))
     x = op("Reshape", op("MatMul", op("Reshape", x, (-1, len(rotation))), rotation), (-1, len(kernel)))
-    seen, weights = (
-        (rows.reshape(-1, len(rotation)) @ rotation).reshape(rows.shape)
-        for rows in (seen / divisors, kernel.T * divisors)
-    )
-    whole, steps = round_weights(np.ascontiguousarray(weights.T), seen)
+    weights = np.ascontiguousarray(_mixed(kernel.T * divisors, rotation).T)
+    whole, steps = round_weights(weights, _mixed(seen / divisors, rotation))
     if by_token:  # Once mixed, a token has about as large values of either sign.
         sizes = op("Max", op("ReduceMax", x, [1]), 1e-12)
         y = op("Mul", _product(op("Div", x, sizes), whole, steps), sizes)
@@ -59,6 +56,10 @@ def _rotation(size: int) -> np.ndarray:
     """Random signs keep channels that rise together from piling up in one."""
     signs = np.random.default_rng(0).choice([-1, 1], (size, 1))
     return (signs * hadamard(size) / size**0.5).astype(np.float32)
+
+
+def _mixed(rows: np.ndarray, rotation: np.ndarray) -> np.ndarray:
+    return (rows.reshape(-1, len(rotation)) @ rotation).reshape(rows.shape)
 
 
 def _product(x: Node, whole: np.ndarray, steps: np.ndarray) -> Node:

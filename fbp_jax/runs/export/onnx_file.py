@@ -18,7 +18,7 @@ from fbp_jax.engine import devices
 from fbp_jax.engine.augment import to_unit_range
 from fbp_jax.engine.features import extract
 from fbp_jax.model import build_model
-from fbp_jax.parts.interfaces import Samples
+from fbp_jax.parts.interfaces import Array, Samples
 from fbp_jax.runs.export.check import check
 from fbp_jax.runs.export.graph import PRODUCER, Graph, for_batches, to_model
 from fbp_jax.runs.export.layers import lower
@@ -42,7 +42,7 @@ def write_onnx(run: Run, path: Path, *, quantised: bool) -> None:
         )
     devices.start(join=False)
     path.parent.mkdir(parents=True, exist_ok=True)
-    with working("Exporting"), replacing(path) as scratch:
+    with working("Exporting"), devices.one_blas_thread(), replacing(path) as scratch:
         graph = traced(run)
         if quantised:
             graph = quantise(graph, drawn_pictures(_PICTURES, run.config.data.image_size, seed=0))
@@ -66,7 +66,7 @@ def traced(run: Run) -> Graph:
     frozen = jax.tree.map(lambda leaf: np.asarray(leaf, np.float32), frozen)
     classes = max(len(part.scale) for part in run.traits)
 
-    def of_trait(part: Run, inputs: dict[str, jax.Array]) -> list[jax.Array]:
+    def of_trait(part: Run, inputs: dict[str, jax.Array]) -> list[Array]:
         model, weights = build_model(run.config, part.scale), part.weights[FINAL]
         own = jax.tree.map(jnp.asarray, {name: weights[name] for name in model.WEIGHTS})
         prior, samples = model.prior.predict(own["prior"], inputs[model.prior.input]), Samples(None)
@@ -74,7 +74,9 @@ def traced(run: Run) -> Graph:
             encoded = (inputs[name] for name in model.encoder_inputs)
             samples = inspect.unwrap(model._sample)(own["denoiser"], own["target"], prior, *encoded)
         found = model.readout.read(weights["readout"], prior, samples)
-        scores = [jnp.full(1, jnp.nan) if each is None else each for each in (found.score, found.low, found.high)]
+        scores: list[Array] = [
+            jnp.full(1, jnp.nan) if each is None else each for each in (found.score, found.low, found.high)
+        ]
         return [*scores, jnp.pad(found.probs, ((0, 0), (0, classes - len(part.scale))))]
 
     def outputs(image: jax.Array) -> list[jax.Array]:

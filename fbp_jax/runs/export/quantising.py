@@ -1,4 +1,4 @@
-"""A network's layers in 8 bits. The heads, the ridge and the denoiser's steps stay in float32.
+"""A network's layers in 8 bits. The ridge, its heads and the denoiser's steps stay in float32.
 
 A transformer's products round their inputs as each photo comes. A ReLU network's deep convolutions round theirs
 to fixed steps. Any other large layer works in float32, and stores its weights in float16.

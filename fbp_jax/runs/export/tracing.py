@@ -72,7 +72,7 @@ def _follow(program: Any, arguments: Sequence[Value]) -> list[Value]:
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments], strict=True))
 
     def read(atom: Any) -> Value:
-        return np.asarray(atom.val, atom.aval.dtype) if isinstance(atom, core.Literal) else values[atom]
+        return np.asarray(atom.val, atom.aval.dtype) if hasattr(atom, "val") else values[atom]  # a literal or a name
 
     for equation in jaxpr.eqns:
         for variable, result in zip(equation.outvars, _apply(equation, [*map(read, equation.invars)]), strict=True):
@@ -106,6 +106,8 @@ def _apply(equation: Any, inputs: list[Any]) -> Sequence[Any]:
 
 def _interpolate(x: jax.Array, knots: jax.Array, heights: jax.Array) -> jax.Array:
     """`jnp.interp` as a sum of ramps, without its search."""
+    if len(knots) == 1:
+        return jnp.full_like(x, heights[0])
     passed = (x[..., None] - knots[:-1]) / jnp.maximum(jnp.diff(knots), 1e-30)
     return heights[0] + passed.clip(0, 1) @ jnp.diff(heights)
 

@@ -47,7 +47,7 @@ def integer_product(node: Node, seen: np.ndarray) -> Node:
 
 
 def _divisors(seen: np.ndarray, kernel: np.ndarray, floor: float) -> np.ndarray:
-    """[C] that make a channel's spread equal its weights' size. The `floor` is for channels that only photos wake."""
+    """[C] that make a channel's spread equal its weights' size. The `floor` is for channels that other photos wake."""
     spread, size = (each + floor * each.mean() + 1e-12 for each in (seen.std(0), np.linalg.norm(kernel, axis=1)))
     return np.sqrt(spread / size)
 

@@ -22,14 +22,14 @@ from fbp_jax.parts.interfaces import Array, Samples
 from fbp_jax.runs.export.check import check
 from fbp_jax.runs.export.graph import PRODUCER, Graph, for_batches, to_model
 from fbp_jax.runs.export.layers import lower
-from fbp_jax.runs.export.pictures import drawn_pictures
+from fbp_jax.runs.export.pictures import examples
 from fbp_jax.runs.export.quantising import quantise
 from fbp_jax.runs.export.tracing import trace
 from fbp_jax.runs.run import Run
 from fbp_jax.settings.config import backbones
 
 _NAMES = ("image", "score", "score_low", "score_high", "probabilities")
-_PICTURES = 8
+_PICTURES = 16  # Half of them guide the rounding, and the others check the file.
 
 
 def write_onnx(run: Run, path: Path, *, quantised: bool) -> None:
@@ -43,13 +43,13 @@ def write_onnx(run: Run, path: Path, *, quantised: bool) -> None:
     devices.start(join=False)
     path.parent.mkdir(parents=True, exist_ok=True)
     with working("Exporting"), devices.one_blas_thread(), replacing(path) as scratch:
-        graph = traced(run)
+        graph, (photos, images) = traced(run), examples(run, _PICTURES)
         if quantised:
-            graph = quantise(graph, drawn_pictures(_PICTURES, run.config.data.image_size, seed=0))
+            graph = quantise(graph, images[::2])
         model = to_model(for_batches(lower(graph)), _NAMES)
         onnx.helper.set_model_props(model, _metadata(run) | {"precision": "int8" if quantised else "float32"})
         scratch.write_bytes(model.SerializeToString())
-        check(run, scratch, quantised=quantised)
+        check(run, scratch, photos[1::2], images[1::2], quantised=quantised)
 
 
 def _is_replaceable(path: Path) -> bool:

@@ -7,7 +7,7 @@ overflow, no two neighbouring weights sum to more than 128 steps.
 import numpy as np
 
 _BLOCK = 64  # rows whose errors are passed on in one product
-_DAMPING = 0.1  # of the inputs' mean variance, since photos vary in more ways than the inputs that were seen
+_DAMPING = 0.1  # of the inputs' mean variance, since new inputs vary in more ways than the few that were seen
 
 
 def round_weights(

@@ -36,7 +36,7 @@ def study(tmp_path, monkeypatch):
 def config_of(monkeypatch):
     """`fbp_jax.train`, stopped where training would start. It returns the config, as a run stores it."""
     monkeypatch.setattr(training, "run_training", lambda config, *_, **__: from_stored(json.loads(config.to_json())))
-    monkeypatch.setattr(training, "_warn_of", lambda run: None)
+    monkeypatch.setattr(training, "warn_of", lambda run: None)
     return fbp_jax.train
 
 

@@ -61,6 +61,7 @@ def vision_transformer(config: Mapping[str, Any], hub_name: str | None = None) -
 
 
 _DINOV2 = {"model_type": "dinov2", "image_size": 518}
+_LARGE = {"hidden_size": 1024, "intermediate_size": 4096, "num_attention_heads": 16, "num_hidden_layers": 24}
 
 BACKBONES: dict[str, Backbone] = {
     "mobilevit_xs": Backbone(
@@ -91,6 +92,9 @@ BACKBONES: dict[str, Backbone] = {
     "dinov2_base": vision_transformer(_DINOV2, "facebook/dinov2-base"),
     "siglip_base": vision_transformer({"model_type": "siglip"}, "google/siglip-base-patch16-224"),
     "siglip2_base": vision_transformer({"model_type": "siglip"}, "google/siglip2-base-patch16-224"),
+    "siglip2_large": vision_transformer(
+        {"model_type": "siglip", "image_size": 256} | _LARGE, "google/siglip2-large-patch16-256"
+    ),
     "lenet": Backbone(LeNet),
 }
 

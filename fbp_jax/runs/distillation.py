@@ -48,6 +48,7 @@ def distil(
         overrides: The student's values by dotted key, such as `{"prior.backbone": "resnet18"}`.
     """
     folder, overrides = Path(workdir).expanduser().absolute(), dict(overrides or {})
+    run.require_ratings()
     if run.config.prior.kind != "ridge" or run.config.prior.teacher:
         raise FbpError("Only a run of --method panel can teach, and not one that was itself distilled.")
     if not reads_photos(run.config):

@@ -47,6 +47,7 @@ def evaluate(
 
     A run on a features file reads that file again, unless it is given other `features`.
     """
+    run.require_ratings()
     devices.start()
     config = run.config.copy_and_resolve_references()
     config.data.path = workdir.data_path(run)

@@ -55,6 +55,7 @@ def require_same_config(folder: Path, config: ConfigDict) -> None:
                 f"{folder} is not a run, and training would replace its {', '.join(taken)}. Choose another --workdir."
             )
         return
+    Run(folder).require_ratings()
     old, new = flatten(Run(folder).config), json.loads(json.dumps(affecting(flatten(config), "results")))
     if new["data.frame_faces"] == "auto":  # A run keeps the framing that it began with.
         del new["data.frame_faces"]

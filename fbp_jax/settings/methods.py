@@ -6,7 +6,7 @@ from ml_collections import ConfigDict
 
 from fbp_jax.core.errors import FbpError
 from fbp_jax.settings.config import Layers, assigned_keys, flatten, from_layers
-from fbp_jax.settings.keys import DEFAULTS
+from fbp_jax.settings.keys import DEFAULTS, FROZEN_PRIORS
 
 _UNCORRECTED = {"diffusion.loss": "noise", "correction.in_loss": False, "correction.at_inference": "never"}
 _DIFFUSION = _UNCORRECTED | {"prior.backbone": "resnet18"}
@@ -88,5 +88,11 @@ def layers_of(config: ConfigDict) -> Layers:
 def with_method(layers: Layers, name: str) -> Layers:
     old, new = DEFAULTS | dict(layers.method), DEFAULTS | method_layer(name)
     replaced = {key for part in _PARTS if any(old[key] != new[key] for key in part) for key in part}
+    if (
+        "prior.kind" in replaced
+        and new["prior.kind"] not in FROZEN_PRIORS
+        and layers.values["diffusion.encoder"] == "features"
+    ):
+        replaced.add("diffusion.encoder")  # The features go with the prior that had them.
     preset, chosen = ({k: v for k, v in layer.items() if k not in replaced} for layer in (layers.preset, layers.chosen))
     return Layers(method_layer(name), preset, chosen)

@@ -56,7 +56,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "prior.components": 64,
         "diffusion.encoder": "features",
     },
-    "scut5500_best": _OWN | {"data.name": "scut5500", "prior.second_backbone": "siglip_base"},
+    "scut5500_best": _OWN | {"data.name": "scut5500", "prior.backbone": "siglip2_large", "data.image_size": 256},
     "demo": _SHORT_CHAIN
     | _CHECKED_MATRIX
     | {

@@ -29,7 +29,7 @@ def test_intervals_and_probabilities_are_calibrated(fixture, request):
     assert figures["model"]["interval_score"] < 1.02 * figures["prior"]["interval_score"]
 
 
-def test_the_best_recipe_joins_two_backbones_and_predicts_as_it_evaluated(tmp_path):
+def test_a_run_on_two_backbones_predicts_as_it_evaluated(tmp_path):
     table = demo_table(tmp_path / "votes.csv", 200)
     overrides = SMALL | {"data.split": "random", "prior.second_backbone": "dinov2_small"}
     run = fbp_jax.train("scut5500_best", data=table, workdir=tmp_path / "run", overrides=overrides)

@@ -171,7 +171,7 @@ def test_whole_weights_in_the_cache_are_used_whoever_put_them_there(hub, tensors
 
 
 @pytest.mark.parametrize(
-    "backbone", ["resnet18", "swin_tiny", "dinov2_small", "dinov2_base", "siglip_base", "siglip2_base"]
+    "backbone", ["resnet18", "swin_tiny", "dinov2_small", "dinov2_base", "siglip_base", "siglip2_base", "siglip2_large"]
 )
 def test_default_weights_are_one_commit_which_the_hubs_own_cache_may_hold(backbone, hub, tensors, tmp_path):
     with pytest.raises(FbpError, match="no route to host"):

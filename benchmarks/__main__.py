@@ -11,7 +11,7 @@ from benchmarks import commands, device_parity
 from benchmarks.generated import ratings_table
 from benchmarks.side_by_side import WORK, compare, machine
 
-_COMMANDS = ("prepare", "predict", "scale")
+_COMMANDS = ("prepare", "everyday", "scale")
 
 
 def main() -> int:
@@ -27,8 +27,8 @@ def main() -> int:
         print(compare(ratings_table(1000), works), flush=True)
     if "prepare" in chosen:
         print("\n" + commands.preparing(args.data or ratings_table(5500)), flush=True)
-    if "predict" in chosen:
-        print("\n" + commands.predicting(), flush=True)
+    if "everyday" in chosen:
+        print("\n" + commands.everyday(), flush=True)
     if "scale" in chosen:
         print("\n" + commands.scaling(), flush=True)
     return status

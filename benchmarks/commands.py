@@ -7,10 +7,14 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.generated import ratings_table
-from benchmarks.side_by_side import PEERS, measure, peer_cases
+from benchmarks.generated import large_photos, models, ratings_table
 
 _HEADER = "| Command | Seconds | Peak GB |\n| --- | --- | --- |"
+_ONNX = """
+import sys, numpy, onnxruntime, PIL.Image
+image = numpy.asarray(PIL.Image.open(sys.argv[2]).resize((224, 224)))
+onnxruntime.InferenceSession(sys.argv[1]).run(None, {"image": image[None]})
+"""
 # One epoch of the smallest networks, so that the data's path is what is measured.
 _STREAMING = {
     "prior.backbone": "lenet",
@@ -24,15 +28,17 @@ _STREAMING = {
 }
 
 
-def timed(title: str, cache: str, *arguments: object) -> str:
-    """A table row for one command."""
-    command = [sys.executable, "-m", "fbp_jax", *map(str, arguments)]
+def timed(title: str, cache: str, *arguments: object, program: str = "") -> str:
+    """A table row for one command, or for a Python `program`."""
+    command = [sys.executable, *(("-c", program) if program else ("-m", "fbp_jax")), *map(str, arguments)]
     began = time.perf_counter()
     process = subprocess.Popen(command, env=os.environ | {"FBP_CACHE_DIR": cache}, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise subprocess.CalledProcessError(status, command)
-    return f"| {title} | {time.perf_counter() - began:.1f} | {usage.ru_maxrss / 1e6:.1f} |"
+    row = f"| {title} | {time.perf_counter() - began:.1f} | {usage.ru_maxrss / 1e6:.1f} |"
+    print(row, file=sys.stderr, flush=True)
+    return row
 
 
 def preparing(data: Path) -> str:
@@ -46,20 +52,34 @@ def preparing(data: Path) -> str:
     return "\n".join([_HEADER, *rows])
 
 
-def predicting() -> str:
-    photos = ratings_table(1000)
+def everyday() -> str:
+    """The default recipe, from random weights."""
+    rows, run, student = [], models() / "default", models() / "student"
+    sets = {f"{count:,} photos": ratings_table(count).parent for count in (100, 5000)}
+    photos = {"1 photo": sets["100 photos"] / "000000.jpg", **sets, "100 photos of 12 MP": large_photos(100)}
     with tempfile.TemporaryDirectory() as cache:
-        run, one = Path(cache, "run"), photos.parent / "000000.jpg"
-        options = ("--config.prior.weights=none", "--config.data.test_share=0", "--workdir", run)
-        timed("", cache, "train", "--data", ratings_table(64), *options)
-        timed("", cache, "predict", run, one)
-        rows = [
-            timed("`fbp predict`, one photo", cache, "predict", run, one),
-            timed("`fbp predict`, 1,000 photos", cache, "predict", run, photos.parent),
-        ]
-    for (side, _), peer in measure(peer_cases("features"), photos).items():
-        title = f"{PEERS[side]} in {peer.precision}, the backbone alone: start-up + 1,000 / rate"
-        rows.append(f"| {title} | {peer.start_up + 1000 / peer.rate:.1f} | {peer.memory / 1e9:.1f} |")
+        for folder in (run, student):
+            timed("", cache, "predict", folder, photos["1 photo"])
+        for title, path in photos.items():
+            rows.append(timed(f"`fbp predict`, {title}", cache, "predict", run, path))
+            rows.append(timed(f"`fbp predict`, a student, {title}", cache, "predict", student, path))
+        rows.append(timed("The export, 1 photo", cache, f"{run}.onnx", photos["1 photo"], program=_ONNX))
+        for call in ("predict", "features"):
+            program = f"import sys, fbp_jax; fbp_jax.load(sys.argv[1]).{call}(sys.argv[2])"
+            rows.append(timed(f"`run.{call}`, 100 photos", cache, run, sets["100 photos"], program=program))
+        for title, path in sets.items():
+            own, features, untrained = Path(cache, title), Path(cache, f"{title}.npz"), "--config.prior.weights=none"
+            data = "--data", path / "ratings.csv"
+            commands = {
+                "`fbp features`": ("features", path, "--out", features, untrained),
+                "`fbp train`, after that": ("train", *data, "--workdir", own, untrained),
+                "`fbp train --features`": ("train", *data, "--features", features, "--workdir", f"{own}, on features"),
+                **{f"`fbp {name}`": (name, own) for name in ("eval", "audit", "report")},
+                "`fbp export` to a folder": ("export", own, "--out", f"{own}, exported"),
+            }
+            rows += [timed(f"{name}, {title}", cache, *arguments) for name, arguments in commands.items()]
+        rows.append(timed("`fbp export` to ONNX", cache, "export", run, "--out", Path(cache, "model.onnx")))
+        rows.append(timed("`fbp cache`", cache, "cache"))
     return "\n".join([_HEADER, *rows])
 
 

@@ -10,12 +10,20 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from benchmarks.generated import models
+
 WORK = {
     "prior_step": "MobileViT training step",
     "denoiser_step": "Denoiser training step",
     "prior_inference": "MobileViT inference",
     "evaluation": "Evaluation",
     "features": "SigLIP 2 features",
+}
+SHIPPED = {  # each with its precision, unless that is the features'
+    "scoring": ("`fbp predict`", None),
+    "export": ("Its export, in ONNX Runtime", "int8"),
+    "student": ("`fbp predict`, a ResNet18 student", "float32"),
+    "student_export": ("The student's export", "int8"),
 }
 PEERS = {"eager": "PyTorch", "compiled": "PyTorch compiled", "openvino": "OpenVINO"}
 
@@ -70,6 +78,14 @@ def _our_case(work: str) -> Case:
     return Case("jax", work, machine().training_precision if work.endswith("step") else "float32")
 
 
+def _our_cases(work: str) -> list[Case]:
+    """On a CPU, every way to score photos stands beside the peers' backbone."""
+    own, shipped = _our_case(work), SHIPPED if work == "features" and not machine().gpu else {}
+    if shipped:
+        models()  # now, so that training them counts towards no start-up
+    return [own, *(Case("shipped", name, precision or own.precision) for name, (_, precision) in shipped.items())]
+
+
 def _time(cases: Sequence[Case], table: Path) -> Iterator[tuple[Case, Result]]:
     """The cases start together, and each is timed while the others sleep. One that fails gives no result."""
     seconds, environment = "1.5" if machine().gpu else "6", os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
@@ -100,7 +116,7 @@ def measure(cases: Sequence[Case], table: Path) -> dict[tuple[str, str], Result]
 
 def compare(table: Path, works: Sequence[str]) -> str:
     """A Markdown table."""
-    cases = {work: [_our_case(work), *peer_cases(work)] for work in works}
+    cases = {work: [*_our_cases(work), *peer_cases(work)] for work in works}
     results = measure([*itertools.chain(*cases.values())], table)
     flops = _ask("torch_side", "side.flops()")
     # Either library's own products may fall short of the machine, so the better one counts.
@@ -111,15 +127,18 @@ def compare(table: Path, works: Sequence[str]) -> str:
 
     lines = [
         "Matrix products, in GFLOP/s: " + ", ".join(f"{rate / 1e9:,.0f} in {p}" for p, rate in peak.items()) + ".\n",
-        "| Work | Side | Precision | Images/s | Ours / theirs | Share of the matrix rate | Peak GB | Start-up, s |",
+        "| Work | Side | Precision | Images/s | Over the best peer | Share of matrix rate | Peak GB | Start-up, s |",
         "| --- " * 8 + "|",
     ]
     for work in works:
-        ours = results.get(("jax", work))
-        for side in dict.fromkeys(case.side for case in cases[work]):
-            cells = [WORK[work] if side == "jax" else "", PEERS.get(side, "Ours")]
-            if result := results.get((side, work)):
-                ratio = f"{ours.rate / result.rate:.2f}x" if ours and side != "jax" else ""
+        fastest = max((results[side, work].rate for side in PEERS if (side, work) in results), default=0)
+        for side, name in dict.fromkeys(case[:2] for case in cases[work]):
+            cells = [
+                WORK[work] if side == "jax" else "",
+                SHIPPED[name][0] if name in SHIPPED else PEERS.get(side, "Ours"),
+            ]
+            if result := results.get((side, name)):
+                ratio = f"{result.rate / fastest:.2f}x" if fastest and side not in PEERS else ""
                 share = f"{result.rate * flops[work] / peak[result.precision]:.0%}" if side == "jax" else ""
                 cells += [result.precision, f"{result.rate:.1f}", ratio, share]
                 cells += [f"{result.memory / 1e9:.1f}", f"{result.start_up:.0f}"]

@@ -165,6 +165,12 @@ class Dataset:
         )
 
 
+def unrated(files: np.ndarray, paths: np.ndarray) -> Dataset:
+    """Photos alone, to be prepared as rated ones are. Their ratings mean nothing."""
+    zeros = np.zeros(len(paths), np.int32)
+    return Dataset("photos", Scale(("0",), (0,)), files, paths, np.ones((len(paths), 1)), zeros, zeros)
+
+
 def factorise(texts: Iterable[str]) -> tuple[np.ndarray, np.ndarray]:
     """The distinct texts as str objects, in order of appearance, and each text's place among them."""
     places: dict[str, int] = defaultdict(itertools.count().__next__)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from ml_collections import ConfigDict
 
-from fbp_jax.core.dataset import Dataset, Scale
+from fbp_jax.core.dataset import unrated
 from fbp_jax.core.errors import FbpError, listing
 from fbp_jax.data.feature_file import FeatureFile
 from fbp_jax.data.images.photos import find_photos
@@ -39,9 +39,7 @@ def of_recipe(config: ConfigDict, photos: Sequence[str]) -> FeatureFile:
     config = config.copy_and_resolve_references()
     config.data.read.skip_missing = True
     paths, files = np.array(sorted((os.path.abspath(name), name) for name in photos), object).T
-    zeros = np.zeros(len(paths), np.int32)
-    unrated = Dataset("photos", Scale(("0",), (0,)), files, paths, np.ones((len(paths), 1)), zeros, zeros)
-    prepared = prepare(unrated, config, keep_pixels=False)
+    prepared = prepare(unrated(files, paths), config, keep_pixels=False)
     for note in prepared.dataset.notes:
         log.warning("%s", note)
     log.info("The photos are %s.", "cropped to the face" if prepared.framing.cropped else "taken whole")

@@ -137,7 +137,8 @@ class RunScorer:
 
     def _batch_size(self) -> int:
         # Two photos keep a CPU as busy in a frozen transformer as more do, and one alone then waits for less padding.
-        return 2 * jax.device_count() if self._frozen and devices.on_cpu() else devices.inference_batch()
+        heavy = self._frozen and not self._run.config.prior.teacher
+        return 2 * jax.device_count() if heavy and devices.on_cpu() else devices.inference_batch()
 
     def _check(self, panel_size: float | None) -> None:
         if panel_size is None:

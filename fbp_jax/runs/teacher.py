@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from ml_collections import ConfigDict
 
-from fbp_jax.core.dataset import Dataset
+from fbp_jax.core.dataset import Dataset, unrated
 from fbp_jax.core.errors import FbpError, listing
 from fbp_jax.core.storage import digest
 from fbp_jax.data.images.lookalikes import find_lookalikes
@@ -59,7 +59,8 @@ class Teacher:
             )
         self.splits = {FINAL: Split(np.setdiff1d(given.known, val), val, given.test)}
 
-        self._photos = self._prepare(_with_unrated(rated, photos), run.config)
+        paths = np.array([*rated.paths, *photos], object)
+        self._photos = self._prepare(unrated(paths, paths), run.config)
         if unread := set(photos) - set(self._photos.dataset.paths):
             log.warning("Left out %d unrated photos that cannot be read:\n%s", len(unread), listing(sorted(unread), 5))
         self.identity = digest(
@@ -109,10 +110,3 @@ class Teacher:
             outputs[trait.rows[own.split.train]] = seen[own.split.train]
             columns.append(outputs)
         return np.hstack(columns)
-
-
-def _with_unrated(rated: Dataset, photos: Sequence[str]) -> Dataset:
-    """The rated images and then the others, with ratings that mean nothing."""
-    paths = np.array([*rated.paths, *photos], object)
-    blank = np.zeros(len(paths), int)
-    return Dataset(rated.name, rated.scale, paths, paths, rated.votes[blank], rated.labels[blank], rated.scores[blank])

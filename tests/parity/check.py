@@ -23,7 +23,6 @@ from fbp_jax.models.hub import fetch_config
 from fbp_jax.models.weights import fetch_weights, load_weights
 from tests.parity import cases
 
-LARGE = "google/siglip2-large-patch16-256"
 PUBLISHED = {
     "mobilevit_timm": ("mobilevit_xs", "default"),
     "mobilevit_transformers": ("mobilevit_xs", "apple/mobilevit-x-small"),
@@ -33,7 +32,7 @@ PUBLISHED = {
     "dinov2_base": ("dinov2_base", "default"),
     "siglip_base": ("siglip_base", "default"),
     "siglip2_base": ("siglip2_base", "default"),
-    "siglip2_large": (LARGE, "default"),
+    "siglip2_large": ("siglip2_large", "default"),
     "vit_base": ("google/vit-base-patch16-224", "default"),
 }
 forward = functools.cache(cases.forward)

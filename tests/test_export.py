@@ -71,7 +71,7 @@ def test_a_folder_scores_as_the_run_does(run, shared, photos):
 
 def test_a_folder_holds_nothing_private(run, shared):
     files = [path for path in shared.folder.rglob("*") if path.is_file()]
-    assert not any(secret in path.read_bytes() for path in files for secret in SECRETS)
+    assert not any(secret in path.read_bytes() for path in files for secret in (*SECRETS, bytes(shared.folder.parent)))
     assert {path.name for path in files if "checkpoint" not in path.parts} == {"run.json", "weights.npz"}
     assert "fold1" in run.weights
     assert all(set(part.weights) == {"final", "backbone"} for part in shared.traits)

@@ -41,7 +41,7 @@ def test_a_run_on_two_backbones_predicts_as_it_evaluated(tmp_path):
         expected = np.c_[outputs["score"], outputs["low"]][sizes == size]
         assert_allclose([(p.score, p.score_low) for p in made], expected, atol=5e-3)
     assert run.metrics["model"]["pearson"] > 0.6
-    assert "frozen siglip2_base and dinov2_small features" in Audit(run).predictor
+    assert "frozen siglip2_large and dinov2_small features" in Audit(run).predictor
 
 
 def test_photos_that_are_hard_to_score_get_wider_intervals(tmp_path, monkeypatch):

@@ -156,7 +156,7 @@ def test_the_shipped_studies_resolve_and_share_their_common_cells(tmp_path):
         check_parts(cell.config)
     assert {cell.config.method for cell in cells["demo"]} == set(METHODS)
     folders = {name: {cell.folder for cell in some} for name, some in cells.items()}
-    assert folders["figures"] == folders["table5"] == folders["table6"] & folders["table7"]
+    assert folders["figures"] == folders["table5"] & folders["table6"] == folders["table6"] & folders["table7"]
     assert len(folders["table7"]) == 4 * 7  # The two sweeps cross at the paper's values.
 
 

@@ -146,7 +146,7 @@ def predict(args: Namespace) -> int:
     if len(args.photos) == 1 and args.photos[0].lower().endswith(SUFFIX) and not args.features:
         args.features = args.photos.pop()
     run = load(args.run)
-    columns = [*predictions.columns([part.scale for part in run.traits], votes=args.votes), "warning", "error"]
+    columns = predictions.columns([part.scale for part in run.traits], votes=args.votes)
     out = output_file(args.out, columns) if args.out else None
     made = run.predict(args.photos or None, features=args.features, panel_size=args.panel_size)
     if not made:

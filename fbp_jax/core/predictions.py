@@ -46,20 +46,24 @@ class Scorer(Protocol):
     def predict(self, photos: Photo | Iterable[Photo], panel_size: float | None = None) -> Iterator[Prediction]:
         """One prediction for each photo and trait, in order. A folder stands for the photos in it."""
 
+    def predict_content(self, name: str, content: bytes) -> tuple[np.ndarray | None, list[Prediction]]:
+        """For a file that is in memory: the pixels that the network saw, if any, and each trait's prediction."""
+
     def predict_features(
         self, features: str | Path | np.ndarray, panel_size: float | None = None
     ) -> Iterator[Prediction]:
-        """The same for each row of a features file, or of an array [N, D]."""
+        """As `predict`, for each row of a features file, or of an array [N, D]."""
 
     def features(self, photos: Photo | Iterable[Photo]) -> Iterator[tuple[str, np.ndarray | FbpError]]:
         """Each photo's name, with its features [D] or the reason why it could not be read."""
 
 
-def columns(scales: Sequence[Scale], *, votes: bool = False) -> list[str]:
-    """Those before `warning`, for a run with these traits' scales."""
+def columns(scales: Sequence[Scale], *, votes: bool = False, last: Sequence[str] = ("warning", "error")) -> list[str]:
+    """For a run with these traits' scales."""
     names = dict.fromkeys(name for scale in scales for name in scale.names)
     shares = [f"{prefix}_{name}" for prefix in ("pv" if votes else "p") for name in names]
-    return ["file", *(["trait"] if len(scales) > 1 else []), "class", *shares, "score", "score_low", "score_high"]
+    which = ["file", "trait"] if len(scales) > 1 else ["file"]
+    return [*which, "class", *shares, "score", "score_low", "score_high", *last]
 
 
 def from_outputs(

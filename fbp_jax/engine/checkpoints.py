@@ -28,6 +28,8 @@ def save(path: Path, tree: Any) -> None:
         (partial / "room").write_bytes(bytes(2**20 + sum(leaf.nbytes for leaf in jax.tree.leaves(tree))))
         (partial / "room").unlink()
         _checkpointer().save(partial / "tree", tree)
+        if (mark := partial / "tree" / "commit_success.txt").exists():
+            mark.write_bytes(b"")  # Orbax writes the folder's whole path there, which a shared model must not tell.
         (partial / "tree").rename(path)
     except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
         reason = str(error).partition(" [")[0]

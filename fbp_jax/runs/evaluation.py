@@ -195,8 +195,8 @@ def _write(run: Run, folder: Path, results: list[_Result]) -> dict[str, Any]:
     several = len(run.traits) > 1
     found = {"traits": {each.part.trait: each.metrics for each in results}} if several else results[0].metrics
     groups = dict.fromkeys(name for each in results for name in account.group_headings(each.dataset))
-    columns = predictions.columns([part.scale for part in run.traits])
-    columns += ["label", "mean_rating", "votes", *groups, "fold", "warning"]
+    last = ["label", "mean_rating", "votes", *groups, "fold", "warning"]
+    columns = predictions.columns([part.scale for part in run.traits], last=last)
 
     def write() -> None:
         for part, _, outputs, _, _ in results:

@@ -76,7 +76,6 @@ class RunScorer:
             yield from self._score(names, loaded, panel_size)
 
     def predict_content(self, name: str, content: bytes) -> tuple[np.ndarray | None, list[Prediction]]:
-        """For a file that is in memory: the pixels that the network saw, if any, and each trait's prediction."""
         if not reads_photos(self._run.config):
             return None, [Prediction(name, error=_NO_PHOTOS, trait=part.trait) for part in self._run.traits]
         loaded = self._load(content)

@@ -87,9 +87,8 @@ def _classes(metrics: Metrics, keys: tuple[str, ...]) -> list[str]:
 def _votes(metrics: Metrics) -> list[str]:
     if "worth" not in (found := metrics.get("consensus", {})):
         return []
-    return [
-        f"In consensus.csv, an image's {found['votes']:.3g} votes and its picture are worth about {found['worth']:.3g}."
-    ]
+    votes, worth = (f"{round(found[key], 1):,.5g}" for key in ("votes", "worth"))
+    return [f"In consensus.csv, an image's {votes} votes and its picture are worth about {worth}."]
 
 
 def _describe_traits(traits: dict[str, Metrics]) -> str:
@@ -99,7 +98,7 @@ def _describe_traits(traits: dict[str, Metrics]) -> str:
         | found.get("consensus", {})
         for name, found in traits.items()
     }
-    styles = _OF_SCORES | {"ceiling": ".3f", "constant": ".3f", "votes": ".3g", "worth": ".3g"}
+    styles = _OF_SCORES | {"ceiling": ".3f", "constant": ".3f", "votes": ",.1f", "worth": ",.1f"}
     key = (
         "ceiling: of Pearson. constant: the MAE of a constant guess. worth: of an image's votes and picture, in votes."
     )

@@ -88,7 +88,8 @@ def reference(name, path):
         # A copy, since a call at 224 px turns the last stage's shift off for good.
         return lambda x: deepcopy(model.swin)(standardise(x)).last_hidden_state.mT.unflatten(2, (x.shape[2] // 32, -1))
     if name.startswith("siglip"):
-        config = transformers.SiglipVisionConfig(**fetch_config(LARGE)["vision_config"] if "large" in name else {})
+        sizes = fetch_config(BACKBONES[name].hub_name)["vision_config"] if "large" in name else {}
+        config = transformers.SiglipVisionConfig(**sizes)
         model = transformers_model(transformers.SiglipVisionModel, config, path)
 
         def features(x):

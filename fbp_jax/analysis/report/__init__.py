@@ -19,6 +19,7 @@ from fbp_jax.data.splits import FINAL
 from fbp_jax.runs.run import Run
 from fbp_jax.runs.summary import cautions
 from fbp_jax.settings.config import backbones
+from fbp_jax.settings.keys import FROZEN_PRIORS
 
 log = logging.getLogger("fbp_jax")
 
@@ -37,6 +38,7 @@ def write_report(run: Run, *, faces: bool = False) -> Path:
         config=run.config,
         known=KNOWN.get(first.dataset.name),
         backbones=backbones(run.config).values(),
+        frozen=run.config.prior.kind in FROZEN_PRIORS,
         plots=plots,
     )
     publish_text(path := run.folder / "report.html", page)

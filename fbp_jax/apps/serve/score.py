@@ -28,10 +28,8 @@ class ScoreScreen:
 
     def __init__(self, run: Run, *, with_ratings: bool) -> None:
         """`with_ratings` says whether the run still has the ratings to place a photo among."""
-        from fbp_jax.runs.scoring import RunScorer  # It imports JAX, which collecting votes does not need.
-
-        self._run, self._scorer, self._busy = run, RunScorer(run), asyncio.Lock()
-        self._columns = [*predictions.columns([part.scale for part in run.traits]), "warning", "error"]
+        self._run, self._scorer, self._busy = run, run.scorer, asyncio.Lock()
+        self._columns = predictions.columns([part.scale for part in run.traits])
         self._known = [
             part.training_dataset.scores[part.splits[FINAL].known] if with_ratings else np.empty(0)
             for part in run.traits

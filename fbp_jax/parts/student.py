@@ -11,9 +11,9 @@ from fbp_jax.data.splits import spaced
 from fbp_jax.engine.feed import Batch, Images, example_batch
 from fbp_jax.engine.loop import Trainer
 from fbp_jax.engine.optimizers import Metrics, Tree, gradient_step, train_state
-from fbp_jax.models.layers import Dense
+from fbp_jax.models.layers import BatchNorm, Dense
 from fbp_jax.models.network import ImageNetwork, pool
-from fbp_jax.parts.trained_prior import fine_tuning_optimizer
+from fbp_jax.parts.trained_prior import fine_tuning_optimizer, with_backbones
 
 _COMPONENTS = 256  # of the teacher's features
 _SAMPLE = 2560  # images that those are estimated from
@@ -27,7 +27,9 @@ class Student(nn.Module):
 
     @nn.compact
     def __call__(self, images: jax.Array, train: bool) -> jax.Array:
-        return Dense(self.outputs, name="head")(pool(self.backbone(images, train)))
+        # Adam moves all the head's weights at once. Centred, small inputs keep that from throwing the outputs about.
+        features = BatchNorm(train, name="norm")(pool(self.backbone(images, train)))
+        return Dense(self.outputs, name="head")(4 * features.shape[1] ** -0.5 * features)
 
 
 def lesson(outputs: np.ndarray, features: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -51,8 +53,8 @@ def teach(
     tx = fine_tuning_optimizer(trainer.config.prior, steps)
 
     def init(key: jax.Array, start: Tree) -> Tree:
-        head = network.init(key, example_batch(columns)["image"], False)["params"]["head"]
-        variables = {collection: {"backbone": values} for collection, values in start.items()}
+        variables = with_backbones(network.init(key, example_batch(columns)["image"], False), start)
+        head = variables["params"]["head"]
         variables["params"]["head"] = jax.tree.map(jnp.zeros_like, head)  # It begins at the targets' mean.
         return train_state(variables, tx)
 

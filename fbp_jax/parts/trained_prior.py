@@ -26,6 +26,11 @@ def fine_tuning_optimizer(settings: ConfigDict, steps: int) -> optax.GradientTra
     return optimizer(settings.optimizer, rate, weight_decay=settings.weight_decay)
 
 
+def with_backbones(variables: Tree, start: Tree, names: tuple[str, ...] = ("backbone",)) -> Tree:
+    """A new network's variables, with those of `start` in each of its backbones."""
+    return {**variables, **{kind: variables[kind] | dict.fromkeys(names, values) for kind, values in start.items()}}
+
+
 class ClassifierPrior(Prior):
     """A backbone and a linear head, trained with cross-entropy and then frozen."""
 
@@ -53,10 +58,8 @@ class ClassifierPrior(Prior):
         learner, columns = self._cross_entropy(steps), {"label": data.ratings.labels, "image": data.inputs.images}
 
         def init(key: jax.Array, start: Tree) -> Tree:
-            variables = dict(self.network.init(key, example_batch(columns)["image"], False))
-            for collection, values in start.items():
-                variables[collection] = {**variables[collection], **dict.fromkeys(self.backbones, values)}
-            return train_state(variables, learner.optimizer)
+            variables = self.network.init(key, example_batch(columns)["image"], False)
+            return train_state(with_backbones(variables, start, self.backbones), learner.optimizer)
 
         def step(state: Tree, start: Tree, batch: Batch, key: jax.Array) -> tuple[Tree, Metrics]:
             return learner.step(state, batch)

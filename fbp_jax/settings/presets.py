@@ -23,7 +23,7 @@ STUDENT = {
     "prior.backbone": "mobilevit_xs",
     "prior.epochs": 10,
     "prior.optimizer": "adam",
-    "prior.learning_rate": 1e-3,
+    "prior.learning_rate": 4e-4,
     "prior.schedule": "cosine",
 }
 

@@ -1,8 +1,7 @@
 # Each target builds .venv first if it is missing or out of date.
 # CUDA=1 takes the CUDA build where no GPU is visible, as on a login node. TPU=1 takes the TPU build.
 
-PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11; do \
-	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)
+PYTHON ?= python$(shell cat .python-version)
 CUDA ?= $(shell nvidia-smi -L 2>/dev/null | grep -q '^GPU' && echo 1)
 BUILD := $(if $(filter 1,$(TPU)),tpu,$(if $(filter 1,$(CUDA)),cuda12,cpu))
 VENV ?= .venv
@@ -14,8 +13,10 @@ EXTRAS := dev$(if $(filter-out cpu,$(BUILD)),$(COMMA)$(BUILD))
 
 install: $(VENV)/installed-$(BUILD)
 
-$(VENV)/installed-%: pyproject.toml requirements.txt
-	@test -n "$(PYTHON)" || { echo "fbp-jax needs Python 3.11 or later. Name one with PYTHON=..."; exit 1; }
+$(VENV)/installed-%: pyproject.toml requirements.txt .python-version
+	@$(PYTHON) -V || { echo "fbp-jax needs Python $$(cat .python-version). Name it with PYTHON=..."; exit 1; }
+	@test ! -x $(BIN)/python || test "$$($(BIN)/python -V | cut -d. -f1,2)" = "$$($(PYTHON) -V | cut -d. -f1,2)" || \
+		{ echo "$(VENV) has another version of Python. Delete it, and run make again."; exit 1; }
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --constraint requirements.txt --editable ".[$(EXTRAS)]"
 	touch $@

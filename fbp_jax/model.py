@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import TypeVar
 
 import jax.numpy as jnp
 from jax.typing import DTypeLike
@@ -38,8 +37,6 @@ TARGETS: dict[str, Callable[[ConfigDict, Scale, int], Target]] = {
     "histogram": HistogramTarget,
 }
 _ENCODER_INPUTS: dict[str, tuple[Input, ...]] = {"none": (), "features": ("features",)}  # Backbones read the image.
-
-T = TypeVar("T")
 
 
 def build_model(config: ConfigDict, scale: Scale, dtype: DTypeLike = jnp.float32) -> DiffusionModel:
@@ -98,7 +95,7 @@ def check_parts(config: ConfigDict) -> None:
         raise FbpError("Miniature networks have no pretrained weights. Add --config.miniature=false.")
 
 
-def _choose(table: Mapping[str, T], config: ConfigDict, key: str) -> T:
+def _choose[T](table: Mapping[str, T], config: ConfigDict, key: str) -> T:
     if config[key] not in table:
         raise FbpError(f"{key} must be one of {', '.join(table)}, not {config[key]!r}.")
     return table[config[key]]

@@ -1,4 +1,3 @@
-import importlib.metadata
 import os
 import tempfile
 
@@ -6,8 +5,6 @@ import pytest
 
 # Compiling takes most of the tests' time, and two workers already fill two cores.
 _QUICK = "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true"
-if importlib.metadata.version("jax").startswith("0.10."):
-    _QUICK += " --xla_cpu_use_fusion_emitters=false"
 os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {_QUICK}"
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 

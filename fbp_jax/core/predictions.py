@@ -12,7 +12,7 @@ from fbp_jax.core.dataset import Scale
 from fbp_jax.core.errors import FbpError
 from fbp_jax.core.outputs import Outputs
 
-Photo = str | Path | np.ndarray | Image.Image
+type Photo = str | Path | np.ndarray | Image.Image
 
 _APART = "the most frequent vote lies outside the mean's interval, as when raters are divided"
 

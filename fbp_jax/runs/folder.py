@@ -7,7 +7,7 @@ import zipfile
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -22,8 +22,6 @@ from fbp_jax.settings.config import backbones
 from fbp_jax.settings.resolve import from_stored
 
 _REMADE = ("dataset.npz", "thinned.npz", "hashes.npz", "outputs.npz", "metrics.json")  # without training
-
-T = TypeVar("T")
 
 
 class RunFolder:
@@ -151,7 +149,7 @@ class RunFolder:
         """The records of `metrics.jsonl`."""
         return self._read("metrics.jsonl", lambda path: [*map(json.loads, path.read_bytes().splitlines())])
 
-    def _read(self, name: str, reader: Callable[[Path], T]) -> T:
+    def _read[T](self, name: str, reader: Callable[[Path], T]) -> T:
         if name != "weights.npz":
             self.require_ratings()
         path = (self.files if name.endswith(".npz") else self.folder) / name

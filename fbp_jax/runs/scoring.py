@@ -194,7 +194,7 @@ class RunScorer:
 def _named(photos: Photo | Iterable[Photo]) -> list[tuple[str, Photo]]:
     """Each photo with its name. Folders are opened, and a picture in memory is named by its place."""
     stack = isinstance(photos, np.ndarray) and (photos.ndim == 4 or photos.dtype.kind in "UO")
-    given = [photos] if isinstance(photos, Photo) and not stack else photos
+    given = [photos] if isinstance(photos, Photo.__value__) and not stack else photos
     found: list[tuple[str, Photo]] = []
     for place, photo in enumerate(given):  # type: ignore[arg-type]
         if isinstance(photo, str | Path):

@@ -17,7 +17,7 @@ from fbp_jax.data.ratings.scales import as_ratings, is_missing_code
 from fbp_jax.data.ratings.tally import Votes
 from fbp_jax.settings.reading import ReadOptions, SeveralTraitsError, flag, items, joined, question
 
-Rows = np.ndarray | slice
+type Rows = np.ndarray | slice
 ALL = slice(None)
 _THOUSANDS = re.compile(r"[1-9]\d?[.,]\d{3}")
 

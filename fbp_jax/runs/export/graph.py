@@ -28,7 +28,7 @@ class Node:
     dtype: Any = np.float32
 
 
-Value = Node | np.ndarray  # An array is a constant.
+type Value = Node | np.ndarray  # An array is a constant.
 
 
 class Graph(NamedTuple):

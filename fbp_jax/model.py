@@ -91,7 +91,7 @@ def check_parts(config: ConfigDict) -> None:
         raise FbpError("diffusion.target=histogram needs prior.kind=ridge, and the noise or velocity loss.")
     if settings.denoiser != "timed" and settings.encoder != "none":
         raise FbpError("Only diffusion.denoiser=timed has an encoder. Set that, or diffusion.encoder to none.")
-    if config.miniature and prior.weights != "none":
+    if config.miniature and prior.weights != "none" and not sources(config)["backbone"].run:
         raise FbpError("Miniature networks have no pretrained weights. Add --config.miniature=false.")
 
 

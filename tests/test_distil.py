@@ -3,6 +3,7 @@
 import shutil
 from types import SimpleNamespace
 
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -101,6 +102,23 @@ def test_a_student_neither_teaches_nor_comes_from_training(panel_run, taught, tm
         fbp_jax.distil(panel_run, panel_run.folder)
     with pytest.raises(fbp_jax.FbpError, match="fbp distil"):
         fbp_jax.train(taught[0].config, data=demo_table(tmp_path / "votes.csv", 50), workdir=tmp_path / "b")
+
+
+def test_fine_tuning_starts_from_a_student_unless_it_knows_the_test_images(panel_run, taught, tmp_path):
+    run = taught[0]
+    still = QUICK | {"prior.weights": str(run.folder), "prior.epochs": 1, "prior.learning_rate": 0}
+
+    def train(name, changes):
+        return fbp_jax.train("demo", method="classifier", workdir=tmp_path / name, overrides=still | changes)
+
+    started = train("same", {}).weights[FINAL]["prior"]["params"]["backbone"]
+    jax.tree.map(assert_array_equal, started, run.weights["backbone"]["params"])
+    with pytest.raises(fbp_jax.FbpError, match=r"learned from \d+ of this run's test images"):
+        train("other split", {"seed": 1})
+    with pytest.raises(fbp_jax.FbpError, match="is not a mobilevit_xs"):
+        train("other backbone", {"prior.backbone": "mobilevit_xs"})
+    with pytest.raises(fbp_jax.FbpError, match="not from `fbp distil`"):
+        train("no student", {"prior.weights": str(panel_run.folder)})
 
 
 def test_the_lesson_has_scikit_learns_components():

@@ -112,7 +112,7 @@ def fetch(args: Namespace) -> None:
     config = _config(args)
     check_parts(config)
     for source in sources(config).values():
-        if source.pretrained:
+        if source.pretrained and not source.run:
             fetch_weights(source.name, source.weights)
     cache.keep_weights()
     if config.data.path or config.data.name:

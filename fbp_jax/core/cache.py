@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import os
 from collections.abc import Collection, Iterable, Iterator
 
@@ -67,7 +68,8 @@ def keep_weights() -> None:
 
 def describe() -> str:
     entries = [entry for entry in find_entries() if entry.size]
-    lines = [f"{cache_dir()} holds {_total(entries)}. Its limit, FBP_CACHE_GB, is {_amount(limit())}."]
+    most = "off" if math.isinf(limit()) else _amount(limit())
+    lines = [f"{cache_dir()} holds {_total(entries)}. Its limit, FBP_CACHE_GB, is {most}."]
     for kind, meaning in KINDS.items():
         if own := [entry for entry in entries if entry.kind == kind]:
             kept = [entry for entry in own if entry.is_kept]

@@ -3,6 +3,7 @@
 import functools
 import json
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -33,6 +34,12 @@ class Source(NamedTuple):
     @property
     def pretrained(self) -> bool:
         return self.weights != "none" and (self.weights != "default" or self.backbone.hub_name is not None)
+
+    @property
+    def run(self) -> Path | None:
+        """The folder that the weights name, if it is a run's."""
+        folder = Path(self.weights).expanduser()
+        return folder if self.weights not in ("default", "none") and (folder / "run.json").is_file() else None
 
     def build(self, dtype: DTypeLike = jnp.float32) -> ImageNetwork:
         return self.backbone.build(small=self.miniature, dtype=dtype)
@@ -78,14 +85,20 @@ def starting_weights(config: ConfigDict) -> dict[str, Any]:
     A frozen backbone's kernels are in bfloat16 on every kind of machine, so that a run is half the size and holds
     the same weights wherever it was made. Miniatures would gain nothing, and `precision=float32` opts out.
     """
+    from fbp_jax.engine import checkpoints
     from fbp_jax.models.weights import load_weights
 
     def start(source: Source, seed: int) -> Any:
-        if source.pretrained:
+        if source.pretrained and not source.run:
             return load_weights(source.name, source.weights)
-        shape = (1, config.data.image_size, config.data.image_size, 3)
+        shape, key = (1, config.data.image_size, config.data.image_size, 3), jax.random.key(seed, impl=INIT_GENERATOR)
         initialise = jax.jit(lambda key: source.build().init(key, jnp.zeros(shape), False))
-        return jax.device_get(initialise(jax.random.key(seed, impl=INIT_GENERATOR)))
+        if not source.run:
+            return jax.device_get(initialise(key))
+        taught = checkpoints.restore(source.run / "checkpoint").get("backbone")
+        if jax.tree.map(jnp.shape, taught) != jax.tree.map(jnp.shape, initialise.eval_shape(key)):
+            raise FbpError(f"The backbone in {source.run} is not a {source.name}. Set prior.backbone to that run's.")
+        return taught
 
     def halve(path: tuple, leaf: Any) -> Any:
         return leaf.astype(jnp.bfloat16) if path[-1].key == "kernel" else leaf

@@ -48,7 +48,7 @@ class Inputs(NamedTuple):
 
 def example_batch(columns: Columns) -> Batch:
     """Two rows of ones, to initialise a network with."""
-    return jax.tree.map(lambda x: jnp.ones((2, *x.shape[1:]), getattr(x, "dtype", "float32")), dict(columns))
+    return jax.tree.map(lambda x: jnp.ones((2, *x.shape[1:]), x.dtype if hasattr(x, "dtype") else None), dict(columns))
 
 
 def batches(count: int, indices: Callable[[int], np.ndarray], columns: Columns) -> Iterator[Batch]:

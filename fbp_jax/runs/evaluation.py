@@ -20,7 +20,6 @@ from fbp_jax.core.publishing import publish_text
 from fbp_jax.core.sheets import write_csv
 from fbp_jax.core.storage import digest, write_arrays
 from fbp_jax.data import account
-from fbp_jax.data.prepare import Prepared
 from fbp_jax.data.splits import FINAL, count_linked, leaked_rows
 from fbp_jax.data.traits import read_traits
 from fbp_jax.engine import devices
@@ -29,6 +28,7 @@ from fbp_jax.maths import metrics
 from fbp_jax.model import build_model
 from fbp_jax.parts.diffusion_model import DiffusionModel
 from fbp_jax.runs import consensus, workdir
+from fbp_jax.runs.overlap import known_to
 from fbp_jax.runs.run import Run
 from fbp_jax.runs.run_data import RunData, Trait, load_data
 from fbp_jax.runs.scoring import warnings
@@ -82,7 +82,7 @@ def evaluate(
     if config.data.frame_faces == "auto" and run.framing.faces:  # Other photos are framed as `fbp predict` does.
         other = load_data(datasets, config, dataclasses.replace(run.framing, cropped=True), extract)
     unit = other.whole.units()
-    known = np.isin(unit, unit[_known_to(run, other.whole)])
+    known = np.isin(unit, unit[known_to(run, other.whole)])
     if any(known[trait.rows].all() for trait in other.traits):
         raise FbpError("The run trained on all these images, their copies or their subjects, so they cannot test it.")
     if known.any():
@@ -94,25 +94,6 @@ def evaluate(
     return _write(
         run, folder, [each._replace(metrics=each.metrics | {"evaluated_on": config.data.path}) for each in results]
     )
-
-
-def _known_to(run: Run, prepared: Prepared) -> np.ndarray:
-    """[N] whether the run trained on each image, on a near copy of it, or on its subject."""
-    stored = [(part, part.arrays("hashes"), part.splits[FINAL].known) for part in run.traits]
-    seen = {kind: np.concatenate([hashes[kind][rows] for _, hashes, rows in stored]) for kind in stored[0][1]}
-    known = np.isin(prepared.file_hashes, seen["files"]) | np.isin(prepared.pixel_hashes, seen["pixels"])
-    if "perceptual" in seen:
-        known[prepared.copies_among(np.unique(seen["perceptual"], axis=0))] = True
-    else:
-        log.warning("This run has no record of its images' looks, to find near copies by. `fbp eval RUN` adds one.")
-    for part, _, rows in stored:
-        if prepared.dataset.subjects is not None and part.dataset.subjects is not None:
-            known |= np.isin(prepared.dataset.subjects, np.setdiff1d(part.dataset.subjects[rows], [""]))
-    if prepared.given:  # Features that were computed again differ in their last digits, and so in their hashes.
-        names = np.concatenate([part.dataset.files[rows] for part, _, rows in stored])
-        if count := (np.isin(prepared.dataset.files, names) & ~known).sum():
-            log.warning("%d images are named as training images were. If they are those, the figures flatter.", count)
-    return known
 
 
 class _Result(NamedTuple):

@@ -37,6 +37,7 @@ from fbp_jax.runs import evaluation, updating
 from fbp_jax.runs import workdir as run_folder
 from fbp_jax.runs.calibration import calibrate, fit_consensus, fit_novelty, out_of_fold
 from fbp_jax.runs.migrations import FORMAT
+from fbp_jax.runs.overlap import check_starting_runs
 from fbp_jax.runs.run import Run
 from fbp_jax.runs.run_data import RunData, load_data
 from fbp_jax.runs.summary import cautions
@@ -194,6 +195,7 @@ def _train(
     frozen, dtype = each[0].prior.input == "features", devices.training_dtype(config.precision)
     learning = each if dtype == np.float32 else [build_model(config, own.scale, dtype) for own in ratings]
     unit, splits = (teacher.unit, teacher.splits) if teacher else choose_splits(config, folder, data, frozen=frozen)
+    check_starting_runs(config, data.whole, splits)
     start = backbones()["backbone"]
     devices.on_main(lambda: run_folder.begin(folder, config, data, splits))
 

@@ -88,6 +88,10 @@ _VALIDATES = Use(
     "there is a denoiser, the prior is fine-tuned or distilled, or the matrix is used if_better",
     lambda v: _DIFFUSES.holds(v) or _backbone_learns(v) or v["correction.at_inference"] == "if_better",
 )
+_RIDGE_LABELS = Use(
+    "a one-hot label is diffused around a ridge",
+    lambda v: _DIFFUSES.holds(v) and v["prior.kind"] == "ridge" and v["diffusion.target"] == "one_hot",
+)
 _OPTIMIZERS = ("adam", "amsgrad", "nadam")
 
 KEYS: dict[str, Key] = {
@@ -136,7 +140,10 @@ KEYS: dict[str, Key] = {
     "prior.kind": Key("classifier", "`classifier`, `dual`, `ridge` or `features`"),
     "prior.backbone": Key("mobilevit_xs", "One of the [backbones](backbones.md), or a vision transformer's hub name"),
     "prior.architecture": Key("", "Filled in by training, for a backbone with a hub name", affects="nothing"),
-    "prior.weights": Key("default", "The backbone's usual checkpoint, a hub name, a path, or `none`"),
+    "prior.weights": Key(
+        "default",
+        "The backbone's usual checkpoint, a hub name, a path, a student's run, or `none`",
+    ),
     "prior.second_backbone": Key("none", "Another frozen backbone, whose features join the first's"),
     "prior.second_weights": Key(
         "default", "Its weights. `prior.weights=none` applies to both", use=_unless("prior.second_backbone", "none")
@@ -150,6 +157,17 @@ KEYS: dict[str, Key] = {
     "prior.components": Key(0, "A ridge also gets the products of this many principal components", high=128),
     "prior.difficulty": Key(False, "A ridge also predicts the size of its own error, for the interval"),
     "prior.raters": Key(False, "A ridge allows for each named rater's offset and noise"),
+    "prior.output": Key(
+        "votes",
+        "What a ridge gives the denoiser: the votes' shares, or each class's chance",
+        choices=("votes", "class"),
+        use=_RIDGE_LABELS,
+    ),
+    "prior.in_sample": Key(
+        False,
+        "The denoiser trains on a ridge's fitted outputs, as on the paper's prior's, not on held-out ones",
+        use=_RIDGE_LABELS,
+    ),
     "prior.embedding": Key(
         "backbone",
         "What LRA-diffusion knows an image by. `ridge`, the predicted votes, serves where the backbone is untrained",

@@ -18,6 +18,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=["parity", *WORK, *_COMMANDS])
     parser.add_argument("--data", type=Path, help="a dataset for `prepare` (default: 5,500 generated images)")
+    parser.add_argument("--photos", type=int, default=5000, help="in the largest set of `everyday` (default: 5,000)")
     args = parser.parse_args()
     chosen = args.only or (["parity", *WORK] if machine().gpu else [*WORK, *_COMMANDS])
     print(f"Device: {machine().device}\n", flush=True)
@@ -28,7 +29,7 @@ def main() -> int:
     if "prepare" in chosen:
         print("\n" + commands.preparing(args.data or ratings_table(5500)), flush=True)
     if "everyday" in chosen:
-        print("\n" + commands.everyday(), flush=True)
+        print("\n" + commands.everyday(args.photos), flush=True)
     if "scale" in chosen:
         print("\n" + commands.scaling(), flush=True)
     return status

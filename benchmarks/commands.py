@@ -52,10 +52,10 @@ def preparing(data: Path) -> str:
     return "\n".join([_HEADER, *rows])
 
 
-def everyday() -> str:
+def everyday(most: int) -> str:
     """The default recipe, from random weights."""
     rows, run, student = [], models() / "default", models() / "student"
-    sets = {f"{count:,} photos": ratings_table(count).parent for count in (100, 5000)}
+    sets = {f"{count:,} photos": ratings_table(count).parent for count in (100, most)}
     photos = {"1 photo": sets["100 photos"] / "000000.jpg", **sets, "100 photos of 12 MP": large_photos(100)}
     with tempfile.TemporaryDirectory() as cache:
         for folder in (run, student):

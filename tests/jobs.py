@@ -1,6 +1,5 @@
 """New processes that cost little: forked from one that has done the imports, and with XLA's quickest compiler."""
 
-import atexit
 import multiprocessing
 import os
 import socket
@@ -22,8 +21,6 @@ _PROCESSES.set_forkserver_preload(
     ]
 )
 _QUICK = "--xla_backend_optimization_level=0"
-if jax.__version_info__ < (0, 11):
-    _QUICK += " --xla_cpu_use_fusion_emitters=false"
 
 
 def _run(code, devices, environment, output):
@@ -37,7 +34,7 @@ def _run(code, devices, environment, output):
         exec(f"import os, resource, signal, sys, jax\n{code}", {})
     finally:
         sys.stdout.flush()
-        atexit._run_exitfuncs()  # as an ordinary process would; JAX leaves its cluster in one of them
+        jax.distributed.shutdown()  # An ordinary process does this at exit, but a forked one loses the handler.
 
 
 class Job:

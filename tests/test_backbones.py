@@ -13,7 +13,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from fbp_jax.models import layers, mobilevit, ops, vit
 from fbp_jax.models.backbones import BACKBONES, Backbone
 from fbp_jax.models.classifiers import Classifier
-from fbp_jax.models.cpu import forms
 from fbp_jax.models.resnet import ResNet
 from fbp_jax.models.weights import variable_shapes
 
@@ -165,13 +164,6 @@ def test_convolutions_and_their_gradients_match_lax(shape, kernel, stride, paddi
     arguments = normal(*shape), normal(*kernel)
     ours = value_and_gradients(lambda x, kernel: ops.convolve(x, kernel, stride, padding, jnp.float32), *arguments)
     assert_trees_close(ours, value_and_gradients(plain, *arguments), 2e-5)
-
-
-def test_the_cpus_rounding_to_bfloat16_is_the_standard_one():
-    ties_and_limits = [1 + 2**-8, 1 + 3 * 2**-8, -0.0, 1e-40, np.finfo(np.float32).max, np.inf, -np.inf, np.nan]
-    x = np.concatenate([normal(1000), np.array(ties_and_limits, np.float32)])
-    rounded = np.asarray(jax.jit(forms.cast, static_argnums=1)(x, jnp.bfloat16))
-    assert_array_equal(rounded.view(np.uint16), x.astype(jnp.bfloat16).view(np.uint16))
 
 
 def test_max_pool_and_its_gradient_match_lax_with_ties():

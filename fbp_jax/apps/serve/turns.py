@@ -118,10 +118,14 @@ class Turns:
             self._showing = {rater: shown for rater, shown in self._showing.items() if shown != photo}
 
     def _choose(self, photos: Sequence[str]) -> str:
-        """By rank; then by the fewest votes, counting those about to be cast; then by chance."""
+        """By rank; then by the fewest votes, first with those about to be cast, which may never be; then by chance."""
         ranks = self._priorities.ranks() if self._priorities else {}
         counts = self._counts + Counter(self._showing.values())
-        return min(photos, key=lambda photo: (ranks.get(self._in_run[photo], _NEW), counts[photo], random.random()))
+
+        def order(photo: str) -> tuple[float, ...]:
+            return ranks.get(self._in_run[photo], _NEW), counts[photo], self._counts[photo], random.random()
+
+        return min(photos, key=order)
 
     def _note(self, rater: str, photo: str) -> None:
         self._rated[rater][photo] = None

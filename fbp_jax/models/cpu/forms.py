@@ -10,7 +10,6 @@ from functools import partial, reduce
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.typing import DTypeLike
 
 _LONGEST_UNROLLED_SUM = 8
 
@@ -57,24 +56,11 @@ def _weighted_sum(taps: list[Array], kernel: Array) -> Array:
     return reduce(jnp.add, map(jnp.multiply, taps, _rows(kernel)))
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(1,))
-def cast(x: Array, dtype: DTypeLike) -> Array:
-    """`x.astype(dtype)`. In JAX 0.10, XLA's own rounding to bfloat16 makes the loop around it three times slower."""
-    if (x.dtype, dtype) != (jnp.float32, jnp.bfloat16):
-        return x.astype(dtype)
-    # A bfloat16 is the upper half of a float32. The addition rounds to the nearest one, and a tie to the even one.
-    bits = x.view(jnp.uint32)
-    return ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(jnp.uint16).view(jnp.bfloat16)
-
-
-cast.defjvp(lambda dtype, primals, tangents: (cast(primals[0], dtype), tangents[0].astype(dtype)))
-
-
 @jax.custom_vjp
 def matmul(x: Array, kernel: Array) -> Array:
     """Float32 [..., C] @ [C, F], multiplied in the kernel's type."""
     # Only a product with a float32 result reaches the bfloat16 instructions.
-    product = jnp.matmul(cast(_rows(x), kernel.dtype), kernel, preferred_element_type=jnp.float32)
+    product = jnp.matmul(_rows(x).astype(kernel.dtype), kernel, preferred_element_type=jnp.float32)
     return product.reshape(*x.shape[:-1], -1)
 
 

@@ -17,7 +17,7 @@ def features(table: Path, precision: str) -> Iterator[int]:
     import openvino
 
     shape = [_BATCH, 3, 224, 224]
-    network = openvino.convert_model(torch_side.siglip(), example_input=torch.rand(shape), input=shape)
+    network = openvino.convert_model(torch.export.export(torch_side.siglip(), (torch.rand(shape),)), input=shape)
     hints = {
         "PERFORMANCE_HINT": "THROUGHPUT",
         "INFERENCE_PRECISION_HINT": {"float32": "f32", "bfloat16": "bf16"}[precision],

@@ -20,7 +20,7 @@ def ratings_table(images: int) -> Path:
     """A table of vote counts beside its images. Each image has its own grain, so no two are identical."""
 
     def build(folder: Path) -> None:
-        rng = np.random.default_rng(0)
+        rng = np.random.default_rng(images)  # Tables that shared images would share cached features too.
         faces = [np.asarray(draw_face(rng, _SIDE)) // 8 * 7 for _ in range(_DISTINCT_FACES)]
         grain = rng.integers(0, 24, (4 * _SIDE, 4 * _SIDE, 1), np.uint8)
         with (folder / "ratings.csv").open("w", newline="") as file:

@@ -1,4 +1,4 @@
-"""The best recipe: the panel method on frozen SigLIP 2 large. docs/results.md has its figures.
+"""The best recipe: the panel method on frozen SigLIP 2 large.
 
 python train.py --config configs/scut5500_best.py --data SCUT-FBP5500_v2 --config.data.fold=1
 """

@@ -50,9 +50,7 @@ class RidgePrior(Prior):
         factor = jnp.ones_like(score) if difficulty is None else difficulty**2
         error, noise = factor * votes["error"], factor * jnp.interp(score, *votes["curve"])
         of_mean = class_chances(score, error + noise / votes["panel_size"], self.scale.values)
-        probs = jnp.where(votes["by_mean"], of_mean, found.probs)
-        mean = probs if self.settings.output == "class" else shares
-        return found._replace(probs=probs, mean=mean, condition=mean, error=error, noise=noise)
+        return found._replace(probs=jnp.where(votes["by_mean"], of_mean, found.probs), error=error, noise=noise)
 
     def fit(self, data: TrainingSet, start: Tree, trainer: Trainer) -> FittedPrior:
         return fit_traits([self], data, [(data, np.arange(len(data.ratings)))], trainer)[0]

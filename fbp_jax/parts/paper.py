@@ -56,8 +56,7 @@ def train(
     constants, columns = model.target.fit(data, on_training)
     in_loss = matrix.matrix if model.correction.in_loss else np.eye(len(matrix.matrix), dtype=np.float32)
     fixed = {"prior": prior.variables, "target": constants, "transition": in_loss}
-    held_out = None if trainer.config.prior.in_sample and trainer.config.prior.kind == "ridge" else prior.held_out
-    state = trainer.fit(denoiser_stage(model, data, trainer, fixed, {**columns, "held_out": held_out}))
+    state = trainer.fit(denoiser_stage(model, data, trainer, fixed, {**columns, "held_out": prior.held_out}))
     return Trained(current_weights(state, fixed), prior, matrix)
 
 

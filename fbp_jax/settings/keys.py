@@ -88,10 +88,6 @@ _VALIDATES = Use(
     "there is a denoiser, the prior is fine-tuned or distilled, or the matrix is used if_better",
     lambda v: _DIFFUSES.holds(v) or _backbone_learns(v) or v["correction.at_inference"] == "if_better",
 )
-_RIDGE_LABELS = Use(
-    "a one-hot label is diffused around a ridge",
-    lambda v: _DIFFUSES.holds(v) and v["prior.kind"] == "ridge" and v["diffusion.target"] == "one_hot",
-)
 _OPTIMIZERS = ("adam", "amsgrad", "nadam")
 
 KEYS: dict[str, Key] = {
@@ -157,17 +153,6 @@ KEYS: dict[str, Key] = {
     "prior.components": Key(0, "A ridge also gets the products of this many principal components", high=128),
     "prior.difficulty": Key(False, "A ridge also predicts the size of its own error, for the interval"),
     "prior.raters": Key(False, "A ridge allows for each named rater's offset and noise"),
-    "prior.output": Key(
-        "votes",
-        "What a ridge gives the denoiser: the votes' shares, or each class's chance",
-        choices=("votes", "class"),
-        use=_RIDGE_LABELS,
-    ),
-    "prior.in_sample": Key(
-        False,
-        "The denoiser trains on a ridge's fitted outputs, as on the paper's prior's, not on held-out ones",
-        use=_RIDGE_LABELS,
-    ),
     "prior.embedding": Key(
         "backbone",
         "What LRA-diffusion knows an image by. `ridge`, the predicted votes, serves where the backbone is untrained",

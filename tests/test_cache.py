@@ -105,7 +105,9 @@ def test_jobs_share_none_of_xlas_own_caches(cache):
 from jax._src.compiler import get_compile_options
 from fbp_jax.engine import devices
 devices.start()
-options = get_compile_options(1, 1).executable_build_options.debug_options
+owner = get_compile_options(1, 1)  # The options below are freed with it.
+build = owner.executable_build_options
+options = build.debug_options
 print([options.xla_gpu_per_fusion_autotune_cache_dir, options.xla_gpu_kernel_cache_file])
 """
     assert "['', '']" in Job(code).finish()

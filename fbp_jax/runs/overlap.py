@@ -43,7 +43,8 @@ def check_starting_runs(config: ConfigDict, prepared: Prepared, splits: Mapping[
         # The student's own test images count as unseen, even where an official split parts one from its copy.
         part = student.traits[0]
         held_out = np.isin(prepared.file_hashes, part.arrays("hashes")["files"][part.splits[FINAL].test])
-        if leaked := (known_to(student, prepared) & ~held_out)[tests].sum():
+        others = tests[~held_out[tests]]
+        if len(others) and (leaked := known_to(student, prepared)[others].sum()):
             raise FbpError(
                 f"The student in {folder} learned from {leaked:,} of this run's test images, which would "
                 "flatter its figures. Give this run the data.split, data.fold and seed that the student has."

@@ -38,7 +38,7 @@ _MOST_STEPS_A_CALL = 64
 _MOST_BYTES_A_CALL = 160_000_000  # of images; a few calls' worth are read ahead
 _NO_EFFECT_ON = {  # the beginnings of the keys that do not change a stage's result
     "prior": ("diffusion.", "correction."),
-    "diffusion": ("diffusion.sampl", "diffusion.eval_every", "correction.at_inference"),
+    "diffusion": ("diffusion.sampl", "diffusion.eval_every", "diffusion.precise_norm", "correction.at_inference"),
 }
 _RECORDS = 200  # points on a stage's curves
 
@@ -151,6 +151,15 @@ class Trainer:
     ) -> Stage:
         """The "prior" or "diffusion" stage on these rows. Its `step` is given augmented images in [0, 1]."""
         config, name = self.config, self.prefix + kind
+        ignored = ("method", *_NO_EFFECT_ON[kind], *(() if config.correction.in_loss else ["correction."]))
+        keys = {k: v for k, v in affecting(flatten(config), "results").items() if not k.startswith(ignored)}
+        identity = f"{name}-{digest(keys, self.fingerprint, rows.tolist())}"
+        examples = (self._views[:, None] * len(columns["label"]) + rows).ravel()
+        return Stage(name, init, self.augmenting(step), fixed, steps, config.batch_size, examples, columns, identity)
+
+    def augmenting(self, step: Callable) -> Callable:
+        """A stage's step that augments the batch's images for `step`."""
+        config = self.config
 
         def augmented(state: Tree, fixed: Tree, batch: Batch, key: jax.Array) -> tuple[Tree, Metrics]:
             image_key, key = jax.random.split(key)
@@ -159,11 +168,7 @@ class Trainer:
                 batch = batch | {"image": augment(images, image_key, config.augment)}
             return step(state, fixed, batch, key)
 
-        ignored = ("method", *_NO_EFFECT_ON[kind], *(() if config.correction.in_loss else ["correction."]))
-        keys = {k: v for k, v in affecting(flatten(config), "results").items() if not k.startswith(ignored)}
-        identity = f"{name}-{digest(keys, self.fingerprint, rows.tolist())}"
-        examples = (self._views[:, None] * len(columns["label"]) + rows).ravel()
-        return Stage(name, init, augmented, fixed, steps, config.batch_size, examples, columns, identity)
+        return augmented
 
     def fit(self, stage: Stage) -> Tree:
         """The stage's final state, on the host."""

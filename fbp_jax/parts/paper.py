@@ -17,6 +17,7 @@ from fbp_jax.data.splits import Split, partition, spaced
 from fbp_jax.engine.feed import Batch, Columns, example_batch
 from fbp_jax.engine.loop import Stage, Trainer
 from fbp_jax.engine.optimizers import Metrics, Tree, gradient_step, half_cosine, moving_average, optimizer, train_state
+from fbp_jax.engine.precise_norm import precise_statistics
 from fbp_jax.maths import transition
 from fbp_jax.maths.diffusion import antithetic_timesteps, label_log_probs
 from fbp_jax.parts.diffusion_model import DiffusionModel
@@ -25,6 +26,7 @@ from fbp_jax.parts.interfaces import FittedPrior, TrainingSet, Trial
 log = logging.getLogger("fbp_jax")
 
 _MOST_CHECKED_SAMPLES = 3000
+_MOST_NORM_BATCHES = 1000
 
 
 class Trained(NamedTuple):
@@ -56,8 +58,11 @@ def train(
     constants, columns = model.target.fit(data, on_training)
     in_loss = matrix.matrix if model.correction.in_loss else np.eye(len(matrix.matrix), dtype=np.float32)
     fixed = {"prior": prior.variables, "target": constants, "transition": in_loss}
-    state = trainer.fit(denoiser_stage(model, data, trainer, fixed, {**columns, "held_out": prior.held_out}))
-    return Trained(current_weights(state, fixed), prior, matrix)
+    stage = denoiser_stage(model, data, trainer, fixed, {**columns, "held_out": prior.held_out})
+    weights = current_weights(trainer.fit(stage), fixed)
+    if model.settings.precise_norm and "batch_stats" in weights["denoiser"]:  # not in the paper
+        weights = _with_precise_norm(model, stage, weights, trainer)
+    return Trained(weights, prior, matrix)
 
 
 def denoiser_stage(model: DiffusionModel, data: TrainingSet, trainer: Trainer, fixed: Tree, columns: Columns) -> Stage:
@@ -71,27 +76,8 @@ def denoiser_stage(model: DiffusionModel, data: TrainingSet, trainer: Trainer, f
     tx = optimizer(settings.optimizer, rate, clip_norm=settings.clip_norm)
     prior_learner = model.prior.learner(steps)
 
-    def objective(weights: Tree, fixed: Tree, batch: Batch, key: jax.Array) -> Any:
-        """The loss on this batch, as a function of the bound denoiser."""
-        target_key, time_key, noise_key = jax.random.split(key, 3)
-        prior = batch["held_out"] or model.prior.predict(weights["prior"], batch[model.prior.input])
-        target = model.target.training_batch(fixed["target"], prior, batch, target_key)
-        t = antithetic_timesteps(time_key, len(target.clean), settings.num_steps)
-        noise = jax.random.normal(noise_key, target.clean.shape)
-
-        def loss(denoiser: Any) -> Metrics:
-            encoding = denoiser.encode(batch[model.encoder_inputs[0]], True) if model.encoder_inputs else None
-
-            def predict(noisy: jax.Array, condition: jax.Array) -> jax.Array:
-                return denoiser(encoding, noisy, condition, t, True)
-
-            correction = fixed["transition"], settings.temperature
-            return model.loss(Trial(model.schedule, target, t[:, None], noise, prior.streams, *correction, predict))
-
-        return loss
-
     def init(key: jax.Array, fixed: Tree) -> Tree:
-        variables = nn.init(objective(fixed, fixed, example_batch(columns), key), model.denoiser)(key)
+        variables = nn.init(_objective(model, fixed, fixed, example_batch(columns), key), model.denoiser)(key)
         state = {"denoiser": train_state(variables, tx)}
         if settings.ema:
             state |= {"average": variables["params"], "averaged": jnp.zeros(())}
@@ -100,7 +86,8 @@ def denoiser_stage(model: DiffusionModel, data: TrainingSet, trainer: Trainer, f
         return state
 
     def step(state: Tree, fixed: Tree, batch: Batch, key: jax.Array) -> tuple[Tree, Metrics]:
-        loss = nn.apply(objective(current_weights(state, fixed), fixed, batch, key), model.denoiser, ["batch_stats"])
+        objective = _objective(model, current_weights(state, fixed), fixed, batch, key)
+        loss = nn.apply(objective, model.denoiser, ["batch_stats"])
         state = dict(state)
         state["denoiser"], metrics = gradient_step(state["denoiser"], tx, loss)
         if settings.ema:
@@ -126,6 +113,39 @@ def denoiser_stage(model: DiffusionModel, data: TrainingSet, trainer: Trainer, f
 
     stage = trainer.stage("diffusion", init, step, fixed, steps, data.split.train, columns)
     return dataclasses.replace(stage, check=check, check_every=settings.eval_every)
+
+
+def _objective(model: DiffusionModel, weights: Tree, fixed: Tree, batch: Batch, key: jax.Array) -> Any:
+    """The loss on this batch, as a function of the bound denoiser."""
+    target_key, time_key, noise_key = jax.random.split(key, 3)
+    prior = batch["held_out"] or model.prior.predict(weights["prior"], batch[model.prior.input])
+    target = model.target.training_batch(fixed["target"], prior, batch, target_key)
+    t = antithetic_timesteps(time_key, len(target.clean), model.settings.num_steps)
+    noise = jax.random.normal(noise_key, target.clean.shape)
+
+    def loss(denoiser: Any) -> Metrics:
+        encoding = denoiser.encode(batch[model.encoder_inputs[0]], True) if model.encoder_inputs else None
+
+        def predict(noisy: jax.Array, condition: jax.Array) -> jax.Array:
+            return denoiser(encoding, noisy, condition, t, True)
+
+        correction = fixed["transition"], model.settings.temperature
+        return model.loss(Trial(model.schedule, target, t[:, None], noise, prior.streams, *correction, predict))
+
+    return loss
+
+
+def _with_precise_norm(model: DiffusionModel, stage: Stage, weights: Tree, trainer: Trainer) -> Tree:
+    """Training leaves the statistics of its last few batches, and the sampler magnifies their chance error."""
+
+    def step(statistics: Tree, fixed: Tree, batch: Batch, key: jax.Array) -> tuple[Tree, Metrics]:
+        loss = nn.apply(_objective(model, fixed, fixed, batch, key), model.denoiser, ["batch_stats"])
+        return loss(fixed["denoiser"] | {"batch_stats": statistics})[1]["batch_stats"], {}
+
+    steps = min(_MOST_NORM_BATCHES, max(1, stage.steps // 10))
+    measuring = dataclasses.replace(stage, step=trainer.augmenting(step), fixed=stage.fixed | weights, steps=steps)
+    statistics = precise_statistics(measuring, weights["denoiser"]["batch_stats"], model.seed)
+    return weights | {"denoiser": weights["denoiser"] | {"batch_stats": statistics}}
 
 
 def harmonic_loss(trial: Trial) -> Metrics:

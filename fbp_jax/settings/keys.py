@@ -196,6 +196,11 @@ KEYS: dict[str, Key] = {
     "diffusion.ema": Key(
         0.0, "The rate of a weight average to predict with, such as 0.9999; 0 is none", high=0.999999, use=_DIFFUSES
     ),
+    "diffusion.precise_norm": Key(
+        False,
+        "After training, BatchNorm's statistics are measured again over many batches",
+        use=Use("diffusion.denoiser is timed", lambda values: values["diffusion.denoiser"] == "timed"),
+    ),
     "diffusion.sampler": Key("ddim", "`ancestral` takes every step", choices=("ddim", "ancestral"), use=_DIFFUSES),
     "diffusion.sampling_steps": Key(10, "DDIM's steps", low=1, use=_unless("diffusion.sampler", "ancestral")),
     "diffusion.samples": Key(

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.metrics import confusion_matrix
@@ -107,6 +108,14 @@ def test_amsgrad_takes_the_maximum_before_correcting_the_bias():
     for gradient in (10.0, 0.0):
         update, state = tx.update(jnp.array(gradient), state)
     assert_allclose(update, -(0.9 / 0.19) / np.sqrt(0.1 / 0.001999), rtol=1e-4)
+
+
+@pytest.mark.parametrize("size", [0.0, 0.1, 30.0])
+def test_clipping_matches_optax(size):
+    gradient = {"a": size * jnp.array([1.0, -2.0]), "b": size * jnp.ones((2, 2))}
+    ours, theirs = optimizer("adam", 1.0, clip_norm=1.5), optax.chain(optax.clip_by_global_norm(1.5), optax.adam(1.0))
+    states = [tx.update(gradient, tx.init(gradient))[1] for tx in (ours, theirs)]
+    jax.tree.map(lambda a, b: assert_allclose(a, b, rtol=1e-5), *(optax.tree.get(state, "mu") for state in states))
 
 
 def test_the_mean_diagonal_leaves_out_classes_that_were_never_predicted():

@@ -32,12 +32,21 @@ def _scale_by_amsgrad(b1: float = 0.9, b2: float = 0.999, eps: float = 1e-8) -> 
     return optax.GradientTransformation(lambda p: (adam.init(p), jax.tree.map(jnp.zeros_like, p)), update)
 
 
+def _clip_by_global_norm(largest: float) -> optax.GradientTransformation:
+    """As one product, which XLA fuses into the update. With optax's own, it writes every gradient out once more."""
+
+    def clip(grads: Tree, params: Tree) -> Tree:
+        return optax.tree.scale(largest / jnp.maximum(optax.tree.norm(grads), largest), grads)
+
+    return optax.stateless(clip)
+
+
 def optimizer(
     name: str, rate: optax.ScalarOrSchedule, *, weight_decay: float = 0.0, clip_norm: float = 0.0
 ) -> optax.GradientTransformation:
     """`adam`, `amsgrad` or `nadam`. The weight decay is an L2 term in the gradient."""
     return optax.chain(
-        optax.clip_by_global_norm(clip_norm) if clip_norm else optax.identity(),
+        _clip_by_global_norm(clip_norm) if clip_norm else optax.identity(),
         optax.add_decayed_weights(weight_decay) if weight_decay else optax.identity(),
         _scale_by_amsgrad() if name == "amsgrad" else optax.scale_by_adam(nesterov=name == "nadam"),
         optax.scale_by_learning_rate(rate),

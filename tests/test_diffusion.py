@@ -51,6 +51,19 @@ def test_ddim_with_an_oracle_finds_the_label_from_any_start(steps):
     assert_allclose(ddim(SCHEDULE, oracle(clean, mean), mean, start, steps) - clean, 0, atol=2e-4)
 
 
+@pytest.mark.parametrize("steps", [5, 10, 40])
+def test_ddim_with_the_ideal_denoiser_ends_on_the_likeliest_class(steps):
+    chances = np.random.default_rng(steps).dirichlet(np.ones(5), 500).astype(np.float32)
+    chances = chances[np.diff(np.sort(chances))[:, -1] > 0.02]
+
+    def ideal(noisy, t):
+        a, s = SCHEDULE.levels(t)
+        posterior = jax.nn.softmax(np.log(chances) + a * (noisy - (1 - a) * chances) / s**2)
+        return oracle(posterior, chances)(noisy, t)
+
+    assert_allclose(ddim(SCHEDULE, ideal, chances, chances, steps), np.eye(5)[chances.argmax(1)], atol=1e-3)
+
+
 def test_ancestral_with_an_oracle_finds_the_label_from_any_start():
     clean, mean, start = problem(1)
     assert_allclose(ancestral(SCHEDULE, oracle(clean, mean), mean, start, KEY) - clean, 0, atol=1e-5)

@@ -19,9 +19,11 @@ from sklearn.metrics import accuracy_score, f1_score, log_loss, recall_score
 import fbp_jax
 from fbp_jax.analysis.audit import Audit
 from fbp_jax.analysis.study import run_study
+from fbp_jax.analysis.study.formats import Number, Table
 from fbp_jax.analysis.study.grid import distinct_cells, lay_out, share_of
+from fbp_jax.analysis.study.latex import latex
 from fbp_jax.analysis.study.spec import read_study
-from fbp_jax.analysis.study.statistics import Sample, compare, estimate, holm, sign_flip_p
+from fbp_jax.analysis.study.statistics import Estimate, Sample, compare, estimate, holm, sign_flip_p
 from fbp_jax.apps.cli import main
 from fbp_jax.core.dataset import Dataset, Scale
 from fbp_jax.core.errors import FbpError, Stopped
@@ -317,9 +319,18 @@ def test_names_stay_text_and_cited_figures_stay_apart(tmp_path, trained):
     ours, theirs = (folder / "tables.md").read_text().split("## Published figures, as cited")
     assert r"| =A_1 \& 5% \| \<b\>[x]\(y) \\end{z} |" in ours
     assert "Theirs" not in ours and "| 78.60 | 0.9565 |" in theirs
-    escaped = r"=A\_1 \& 5\% \textbar{} \textless{}b\textgreater{}{[}x{]}(y) \textbackslash{}end\{z\} &"
+    escaped = r"=A\_1 \& 5\% \textbar{} \textless{}b\textgreater{}{[}x{]}(y)\\\textbackslash{}end\{z\}"
     assert escaped in (folder / "tables.tex").read_text()
     assert name in ElementTree.parse(next(folder.glob("losses-*.svg"))).getroot().itertext()
+
+
+def test_a_wide_latex_table_goes_on_in_parts_that_name_their_rows():
+    figures = {f"F{n}": Number(Estimate(-n, -n - 1, 0), "d") for n in range(1, 10)}
+    text = latex([Table("results", "Wide", [{"Method": "--a", "Runs": 1} | figures], note="How it was measured.")])
+    heads = [line for line in text.splitlines() if line.startswith("Method")]
+    assert heads == [rf"Method & Runs & F{n} & F{n + 1} & F{n + 2} \\" for n in (1, 4, 7)]
+    assert text.count("-{}-a & 1 &") == 3 and text.count("How it was measured.") == 1
+    assert all(rf"$-${n}\\\scriptsize {{[}}$-${n + 1}, 0{{]}}" in text for n in range(1, 10))
 
 
 def test_figures_show_the_runs_and_faces_only_on_request(tmp_path, trained):

@@ -8,6 +8,7 @@ from typing import Any
 from fbp_jax.analysis.study import formats, tables
 from fbp_jax.analysis.study.charts import figures
 from fbp_jax.analysis.study.grid import Block
+from fbp_jax.analysis.study.latex import latex
 from fbp_jax.analysis.study.results import collect
 from fbp_jax.analysis.study.spec import FIGURES, Study, slug
 from fbp_jax.core.errors import listing
@@ -44,7 +45,7 @@ def write_results(study: Study, blocks: list[Block], overrides: Mapping[str, Any
     changed = ", ".join(f"{key}={value}" for key, value in overrides.items() if key != "data.path")
     notes = [study.note, changed and f"Set on the command line, for every run: {changed}."]
     publish_text(folder / "tables.md", formats.markdown(study.title, notes, shown, captions))
-    publish_text(folder / "tables.tex", formats.latex([table for table in shown if table.file != "missing"]))
+    publish_text(folder / "tables.tex", latex([table for table in shown if table.file != "missing"]))
     if waiting := [f"{cell.title}: {why}" for cell, why in missing if not why.startswith("Failed")]:
         log.info("Left out of the tables:\n%s", listing(waiting, 5))
     return len(missing)

@@ -320,7 +320,7 @@ def test_names_stay_text_and_cited_figures_stay_apart(tmp_path, trained):
     assert r"| =A_1 \& 5% \| \<b\>[x]\(y) \\end{z} |" in ours
     assert "Theirs" not in ours and "| 78.60 | 0.9565 |" in theirs
     escaped = r"=A\_1 \& 5\% \textbar{} \textless{}b\textgreater{}{[}x{]}(y)\\\textbackslash{}end\{z\}"
-    assert escaped in (folder / "tables.tex").read_text()
+    assert escaped + r"\end{tabular} &" in (folder / "tables.tex").read_text()
     assert name in ElementTree.parse(next(folder.glob("losses-*.svg"))).getroot().itertext()
 
 

@@ -27,8 +27,8 @@ def oracle(clean, mean):
 def test_schedule_has_the_specified_values():
     assert_allclose(SCHEDULE.alpha_bars[[0, 499, 999]], [0.9999, 0.0785872, 4.03583e-5], rtol=2e-6)
     assert_allclose(1 / SCHEDULE.levels(999)[0], 157.4, atol=0.05)
-    assert_allclose(SCHEDULE.posterior()[499], [0.00307007, 0.99410667, 0.00282326, 0.01003136], atol=1e-8)
-    assert_allclose(SCHEDULE.posterior()[0], [1, 0, 0, 0], atol=1e-12)
+    assert_allclose(SCHEDULE.posterior(SCHEDULE.grid(1000))[500], [0.00307007, 0.99410667, 0.00282326, 0.01003136], atol=1e-8)
+    assert_allclose(SCHEDULE.posterior(SCHEDULE.grid(1000))[-1], [1, 0, 0, 0], atol=1e-12)
 
 
 def test_grid():
@@ -51,22 +51,37 @@ def test_ddim_with_an_oracle_finds_the_label_from_any_start(steps):
     assert_allclose(ddim(SCHEDULE, oracle(clean, mean), mean, start, steps) - clean, 0, atol=2e-4)
 
 
-@pytest.mark.parametrize("steps", [5, 10, 40])
-def test_ddim_with_the_ideal_denoiser_ends_on_the_likeliest_class(steps):
-    chances = np.random.default_rng(steps).dirichlet(np.ones(5), 500).astype(np.float32)
-    chances = chances[np.diff(np.sort(chances))[:, -1] > 0.02]
+def ideal_for(chances):
+    """The best denoiser for a one-hot label with these chances, which are also its prior."""
 
     def ideal(noisy, t):
         a, s = SCHEDULE.levels(t)
         posterior = jax.nn.softmax(np.log(chances) + a * (noisy - (1 - a) * chances) / s**2)
         return oracle(posterior, chances)(noisy, t)
 
-    assert_allclose(ddim(SCHEDULE, ideal, chances, chances, steps), np.eye(5)[chances.argmax(1)], atol=1e-3)
+    return ideal
 
 
-def test_ancestral_with_an_oracle_finds_the_label_from_any_start():
+@pytest.mark.parametrize("steps", [5, 10, 40])
+def test_ddim_with_the_ideal_denoiser_ends_on_the_likeliest_class(steps):
+    chances = np.random.default_rng(steps).dirichlet(np.ones(5), 500).astype(np.float32)
+    chances = chances[np.diff(np.sort(chances))[:, -1] > 0.02]
+    ended = ddim(SCHEDULE, ideal_for(chances), chances, chances, steps)
+    assert_allclose(ended, np.eye(5)[chances.argmax(1)], atol=1e-3)
+
+
+@pytest.mark.parametrize("stride", [1, 7, 20, 5000])
+def test_ancestral_with_an_oracle_finds_the_label_from_any_start(stride):
     clean, mean, start = problem(1)
-    assert_allclose(ancestral(SCHEDULE, oracle(clean, mean), mean, start, KEY) - clean, 0, atol=1e-5)
+    assert_allclose(ancestral(SCHEDULE, oracle(clean, mean), mean, start, KEY, stride) - clean, 0, atol=2e-4)
+
+
+@pytest.mark.parametrize("stride", [1, 20])
+def test_ancestral_with_the_ideal_denoiser_draws_each_class_at_its_chance(stride):
+    chances = np.array([[[0.05, 0.25, 0.6, 0.1]], [[0.8, 0.2, 1e-9, 1e-9]]], np.float32)
+    start = chances + jax.random.normal(KEY, (1, 6000, 4))
+    drawn = ancestral(SCHEDULE, ideal_for(chances), chances, start, jax.random.key(1), stride)
+    assert_allclose(drawn.mean(1, keepdims=True), chances, atol=0.04)
 
 
 def test_ddim_that_predicts_no_noise_returns_the_prior():

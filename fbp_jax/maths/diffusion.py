@@ -5,6 +5,7 @@ All of this is float32: at the last step an error in the noise is multiplied by 
 the numbered equations.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -52,10 +53,14 @@ class Schedule:
         """Evenly spaced timesteps from the last down to 0."""
         return np.linspace(self.num_steps - 1, 0, steps).round().astype(np.int32)
 
-    def posterior(self) -> np.ndarray:
-        """Eq. 4, as [T, 4]: a step back's weights for the clean label, the noisy one and the mean; its variance."""
-        betas, bars = self.betas, self.alpha_bars
-        before = np.append(1.0, bars[:-1])
+    def posterior(self, times: np.ndarray) -> np.ndarray:
+        """Eq. 4 for a step back from each of these falling `times` to the next, or from the last to the clean label.
+
+        A row has the weights of the clean label, the noisy one and the mean, and then the variance.
+        """
+        bars = self.alpha_bars[times]
+        before = np.append(bars[1:], 1.0)
+        betas = 1 - bars / before
         clean = betas * np.sqrt(before) / (1 - bars)
         noisy = (1 - before) * np.sqrt(1 - betas) / (1 - bars)
         return np.stack([clean, noisy, 1 - clean - noisy, betas * (1 - before) / (1 - bars)], axis=1)
@@ -85,8 +90,10 @@ def ddim(schedule: Schedule, model: NoiseModel, mean: jax.Array, start: jax.Arra
     return jax.lax.scan(step, (start, start), (grid, np.roll(grid, -1)))[0][1]
 
 
-def ancestral(schedule: Schedule, model: NoiseModel, mean: jax.Array, start: jax.Array, key: jax.Array) -> jax.Array:
-    """CARD's sampler, through every step. `start` is [B, S, K]; all B images get the same noise."""
+def ancestral(
+    schedule: Schedule, model: NoiseModel, mean: jax.Array, start: jax.Array, key: jax.Array, stride: int = 1
+) -> jax.Array:
+    """CARD's sampler, through one timestep in `stride`. `start` is [B, S, K]; all B images get the same noise."""
 
     def step(noisy: jax.Array, row: tuple) -> tuple[jax.Array, None]:
         t, (of_clean, of_noisy, of_mean, variance) = row
@@ -94,9 +101,9 @@ def ancestral(schedule: Schedule, model: NoiseModel, mean: jax.Array, start: jax
         fresh = jax.random.normal(jax.random.fold_in(key, t), start.shape[1:])
         return of_clean * clean + of_noisy * noisy + of_mean * mean + jnp.sqrt(variance) * fresh, None
 
-    # At t = 0 the weights are (1, 0, 0) and the variance is 0, so the last step returns the clean label.
-    rows = (np.arange(schedule.num_steps), tuple(schedule.posterior().astype(np.float32).T))
-    return jax.lax.scan(step, start, rows, reverse=True)[0]
+    # The last step's weights are (1, 0, 0) and its variance is 0, so it returns the clean label.
+    times = schedule.grid(math.ceil(schedule.num_steps / stride))
+    return jax.lax.scan(step, start, (times, tuple(schedule.posterior(times).astype(np.float32).T)))[0]
 
 
 def label_log_probs(label: jax.Array, temperature: float = 1.0) -> jax.Array:

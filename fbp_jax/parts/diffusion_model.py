@@ -94,7 +94,7 @@ class DiffusionModel:
             if self.settings.sampler == "ddim":
                 samples = ddim(self.schedule, denoise, mean, start, self.settings.sampling_steps)
             else:
-                samples = ancestral(self.schedule, denoise, mean, start, chain_key)
+                samples = ancestral(self.schedule, denoise, mean, start, chain_key, self.settings.sampling_stride)
             return self.target.summarise(constants, prior, samples)
 
         return devices.replicating(sample)

@@ -201,8 +201,16 @@ KEYS: dict[str, Key] = {
         "After training, BatchNorm's statistics are measured again over many batches",
         use=Use("diffusion.denoiser is timed", lambda values: values["diffusion.denoiser"] == "timed"),
     ),
-    "diffusion.sampler": Key("ddim", "`ancestral` takes every step", choices=("ddim", "ancestral"), use=_DIFFUSES),
+    "diffusion.sampler": Key(
+        "ddim", "`ancestral` adds fresh noise at each step", choices=("ddim", "ancestral"), use=_DIFFUSES
+    ),
     "diffusion.sampling_steps": Key(10, "DDIM's steps", low=1, use=_unless("diffusion.sampler", "ancestral")),
+    "diffusion.sampling_stride": Key(
+        1,
+        "The sampler visits one timestep in this many, and is that many times quicker",
+        low=1,
+        use=Use("diffusion.sampler is ancestral", lambda values: values["diffusion.sampler"] == "ancestral"),
+    ),
     "diffusion.samples": Key(
         1, "One DDIM sample starts at the prior itself; several start from noise", low=1, use=_DIFFUSES
     ),

@@ -38,6 +38,9 @@ PAPER = {
     "diffusion.learning_rate": 1e-4,
     "diffusion.warmup_share": 0.04,  # CARD
     "diffusion.clip_norm": 1.0,  # CARD
+    # Neither of these is in the paper or CARD. Without the first, training collapses: see docs/methods.md.
+    "diffusion.identity_init": True,
+    "diffusion.precise_norm": True,
     # Prediction
     "diffusion.sampler": "ddim",
     "diffusion.sampling_steps": 10,

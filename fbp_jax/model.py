@@ -48,7 +48,7 @@ def build_model(config: ConfigDict, scale: Scale, dtype: DTypeLike = jnp.float32
         encoder = FeatureEncoding(sources(config)["backbone"].build().width, settings.width, dtype)
     elif settings.encoder != "none":
         backbone = _choose(BACKBONES, config, "diffusion.encoder").build(small=config.miniature, dtype=dtype)
-        encoder = ImageEncoding(backbone, settings.width, settings.encoder_image_size, dtype)
+        encoder = ImageEncoding(backbone, settings.width, settings.encoder_image_size, settings.identity_init, dtype)
     denoisers = {
         "timed": Denoiser(encoder, target.size, settings.width, settings.num_steps, dtype),
         "velocity": VelocityDenoiser(target.size, settings.width, schedule),

@@ -154,6 +154,18 @@ def test_the_papers_denoiser_has_the_specified_size():
     ]
 
 
+def test_the_encoding_starts_at_one_unless_asked_to_start_as_cards():
+    images = jax.random.uniform(jax.random.key(0), (8, 32, 32, 3))
+
+    def encoding(overrides):
+        denoiser = build_model(resolve("demo", overrides=overrides), SCALE).denoiser
+        return jax.jit(lambda: denoiser.init_with_output(jax.random.key(1), images, True, method="encode")[0])()
+
+    assert_array_equal(encoding({}), 1)
+    cards = encoding({"diffusion.identity_init": False})
+    assert_allclose([cards.mean(), cards.std()], [0, 1], atol=0.05)
+
+
 def test_the_matrix_from_votes_recovers_the_planted_noise():
     data = demo_dataset()
     assert_allclose(transition.estimate(data.labels, data.histograms).matrix, demo_truth().transition, atol=0.08)

@@ -21,5 +21,7 @@ def test_a_stored_run(name, tmp_path):
     row = fbp_jax.load(folder).predict(Image.open(STORED / "drawn_face.png"))[0].row()
     expected = json.loads((STORED / "scores.json").read_text())[name]
     assert {key: row[key] for key in expected} == pytest.approx(expected, abs=2e-3)
+    trained_with = fbp_jax.load(folder).config.diffusion
+    assert not (trained_with.identity_init or trained_with.precise_norm)
     assert main(["audit", str(folder)]) == main(["report", str(folder)]) == 0
     assert len(read_csv(folder / "audit.csv")) == len(fbp_jax.load(folder).splits["final"].known)

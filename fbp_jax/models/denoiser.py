@@ -30,9 +30,16 @@ class TimedDense(nn.Module):
 
 
 class ImageEncoding(nn.Module):
+    """A factor for each unit of the denoiser's first layer. With `identity_init`, every factor starts at 1.
+
+    Without it their signs are random, which hides the noisy label. The backbone then learns to give all but a few images
+    the same output, which works in a training batch and fails with BatchNorm's stored statistics.
+    """
+
     backbone: ImageNetwork
     width: int
     side: int
+    identity_init: bool
     dtype: DTypeLike
 
     @nn.compact
@@ -40,7 +47,9 @@ class ImageEncoding(nn.Module):
         if self.side:
             images = jax.image.resize(images, (len(images), self.side, self.side, 3), "bilinear")
         features = self.backbone(images, train).mean((1, 2))
-        return BatchNorm(train, name="norm")(Dense(self.width, dtype=self.dtype, name="dense")(features))
+        scale, bias = (0.0, 1.0) if self.identity_init else (1.0, 0.0)
+        norm = BatchNorm(train, initial_scale=scale, initial_bias=bias, name="norm")
+        return norm(Dense(self.width, dtype=self.dtype, name="dense")(features))
 
 
 class FeatureEncoding(nn.Module):

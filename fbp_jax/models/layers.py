@@ -99,12 +99,14 @@ class BatchNorm(nn.Module):
     dtype: DTypeLike = jnp.float32
     momentum: float = 0.9
     epsilon: float = 1e-5
+    initial_scale: float = 1.0
+    initial_bias: float = 0.0
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
         shape, axes = x.shape[-1:], range(x.ndim - 1)
-        scale = self.param("scale", nn.initializers.ones, shape)
-        bias = self.param("bias", nn.initializers.zeros, shape)
+        scale = self.param("scale", nn.initializers.constant(self.initial_scale), shape)
+        bias = self.param("bias", nn.initializers.constant(self.initial_bias), shape)
         running_mean = self.variable("batch_stats", "mean", jnp.zeros, shape)
         running_var = self.variable("batch_stats", "var", jnp.ones, shape)
         mean, var = running_mean.value, running_var.value

@@ -9,7 +9,8 @@ FORMAT = 3
 
 def upgrade_record(record: dict[str, Any]) -> dict[str, Any]:
     """`run.json`, with the config under dotted keys."""
-    config, framing = flatten(record["config"]), record["framing"]
+    config = {"diffusion.identity_init": False, "diffusion.precise_norm": False} | flatten(record["config"])
+    framing = record["framing"]
     if config.pop("defaults_from", None):  # Formats 1 and 2 had this key.
         without_encoder = config["diffusion.encoder"] == "none"
         config["diffusion.denoiser"] = "velocity" if without_encoder else "timed"

@@ -24,7 +24,7 @@ class Use(NamedTuple):
 
 @dataclass(frozen=True)
 class Key:
-    """A key's default, which is the paper's value and gives its type, and what else it may be."""
+    """A key's default, which gives its type and is the paper's value if it has one, and what else it may be."""
 
     default: Any
     meaning: str
@@ -180,6 +180,9 @@ KEYS: dict[str, Key] = {
     "diffusion.encoder_image_size": Key(
         0, "A smaller side for that network, from 32 up; 0 keeps the images'", use=_ENCODED
     ),
+    "diffusion.identity_init": Key(
+        True, "That network's output starts at 1. CARD's starts at random, and can collapse", use=_ENCODED
+    ),
     "diffusion.width": Key(2048, "The denoiser's width", low=1, use=_DIFFUSES),
     "diffusion.num_steps": Key(1000, "Steps of the noise schedule", low=2, use=_DIFFUSES),
     "diffusion.beta_start": Key(1e-4, "Its first variance", low=1e-9, high=0.999, use=_DIFFUSES),
@@ -197,7 +200,7 @@ KEYS: dict[str, Key] = {
         0.0, "The rate of a weight average to predict with, such as 0.9999; 0 is none", high=0.999999, use=_DIFFUSES
     ),
     "diffusion.precise_norm": Key(
-        False,
+        True,
         "After training, BatchNorm's statistics are measured again over many batches",
         use=Use("diffusion.denoiser is timed", lambda values: values["diffusion.denoiser"] == "timed"),
     ),

@@ -55,7 +55,6 @@ PRESETS: dict[str, dict[str, Any]] = {
         "prior.backbone": "siglip2_base",
         "prior.components": 64,
         "diffusion.encoder": "features",
-        "diffusion.precise_norm": True,
     },
     "scut5500_best": _OWN | {"data.name": "scut5500", "prior.backbone": "siglip2_large", "data.image_size": 256},
     "demo": _SHORT_CHAIN

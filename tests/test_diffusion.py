@@ -27,8 +27,9 @@ def oracle(clean, mean):
 def test_schedule_has_the_specified_values():
     assert_allclose(SCHEDULE.alpha_bars[[0, 499, 999]], [0.9999, 0.0785872, 4.03583e-5], rtol=2e-6)
     assert_allclose(1 / SCHEDULE.levels(999)[0], 157.4, atol=0.05)
-    assert_allclose(SCHEDULE.posterior(SCHEDULE.grid(1000))[500], [0.00307007, 0.99410667, 0.00282326, 0.01003136], atol=1e-8)
-    assert_allclose(SCHEDULE.posterior(SCHEDULE.grid(1000))[-1], [1, 0, 0, 0], atol=1e-12)
+    posterior = SCHEDULE.posterior(np.arange(1000)[::-1])[::-1]
+    assert_allclose(posterior[499], [0.00307007, 0.99410667, 0.00282326, 0.01003136], atol=1e-8)
+    assert_allclose(posterior[0], [1, 0, 0, 0], atol=1e-12)
 
 
 def test_grid():

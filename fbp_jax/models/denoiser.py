@@ -32,8 +32,8 @@ class TimedDense(nn.Module):
 class ImageEncoding(nn.Module):
     """A factor for each unit of the denoiser's first layer. With `identity_init`, every factor starts at 1.
 
-    Without it their signs are random, which hides the noisy label. The backbone then learns to give all but a few images
-    the same output, which works in a training batch and fails with BatchNorm's stored statistics.
+    Without it their signs are random, which hides the noisy label. The backbone then learns to give nearly all
+    images the same output, which works in a training batch and fails with BatchNorm's stored statistics.
     """
 
     backbone: ImageNetwork

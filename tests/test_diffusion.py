@@ -71,10 +71,11 @@ def test_ddim_with_the_ideal_denoiser_ends_on_the_likeliest_class(steps):
     assert_allclose(ended, np.eye(5)[chances.argmax(1)], atol=1e-3)
 
 
-@pytest.mark.parametrize("stride", [1, 7, 20, 5000])
-def test_ancestral_with_an_oracle_finds_the_label_from_any_start(stride):
+@pytest.mark.parametrize(("stride", "tolerance"), [(1, 1e-5), (7, 1e-5), (20, 1e-5), (5000, 2e-4)])
+def test_ancestral_with_an_oracle_finds_the_label_from_any_start(stride, tolerance):
+    """The longest stride leaves only the last timestep, where rounding errors are multiplied by 157."""
     clean, mean, start = problem(1)
-    assert_allclose(ancestral(SCHEDULE, oracle(clean, mean), mean, start, KEY, stride) - clean, 0, atol=2e-4)
+    assert_allclose(ancestral(SCHEDULE, oracle(clean, mean), mean, start, KEY, stride) - clean, 0, atol=tolerance)
 
 
 @pytest.mark.parametrize("stride", [1, 20])

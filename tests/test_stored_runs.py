@@ -18,10 +18,10 @@ STORED = Path(__file__).parent / "stored_runs"
 def test_a_stored_run(name, tmp_path):
     folder = tmp_path / "run"
     shutil.unpack_archive(STORED / f"{name}.zip", folder)
-    row = fbp_jax.load(folder).predict(Image.open(STORED / "drawn_face.png"))[0].row()
+    run = fbp_jax.load(folder)
+    row = run.predict(Image.open(STORED / "drawn_face.png"))[0].row()
     expected = json.loads((STORED / "scores.json").read_text())[name]
     assert {key: row[key] for key in expected} == pytest.approx(expected, abs=2e-3)
-    trained_with = fbp_jax.load(folder).config.diffusion
-    assert not (trained_with.identity_init or trained_with.precise_norm)
+    assert not (run.config.diffusion.identity_init or run.config.diffusion.precise_norm)
     assert main(["audit", str(folder)]) == main(["report", str(folder)]) == 0
     assert len(read_csv(folder / "audit.csv")) == len(fbp_jax.load(folder).splits["final"].known)
